@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+
+.PHONY: demo test lint test-fast
+
+demo: .venv/.local
+	$(BIN)/python -m graphs.ecn < /dev/null
+
+test: lint
+	$(BIN)/pytest
+
+test-fast: .venv/.dev
+	$(BIN)/pytest -m "not models and not vllm and not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.local .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) -e ".[$*]"
+	@touch $@

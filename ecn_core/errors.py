@@ -1,0 +1,59 @@
+"""Errors whose message is written for the user. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+from pydantic import ValidationError
+
+EXTRAS = {"local": ("torch", "transformers"), "vllm": ("vllm",)}
+
+
+class EcnError(Exception):
+    """The work failed. The message names the cause and the fix."""
+
+    exit_status = 1
+
+
+class InputError(EcnError, ValueError):
+    """A name, option, file or message is wrong."""
+
+    exit_status = 2
+
+
+class UnavailableError(EcnError):
+    """Something cannot run here: a missing extra, a missing GPU, a model that does not download."""
+
+
+def has_extra(extra: str) -> bool:
+    """Whether an extra is installed, without importing it."""
+    return all(find_spec(module) for module in EXTRAS[extra])
+
+
+def install_hint(extra: str) -> str:
+    return f'run `pip install ".[{extra}]"` in a clone of empathy-cascade'
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    if not has_extra(extra):
+        raise UnavailableError(f"{purpose} needs the '{extra}' extra: {install_hint(extra)}.")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the near ones, then all."""
+    names = sorted(known)
+    near = get_close_matches(name.lower(), names, n=3)
+    guess = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
+    return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def explain(error: ValidationError) -> str:
+    """A pydantic error on one line, without the rejected values, which may be private."""
+    problems = []
+    for problem in error.errors():
+        where = ".".join(map(str, problem["loc"]))
+        what = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["type"] == "extra_forbidden":
+            what = "no such setting here"
+        problems.append(f"{where}: {what}" if where else what)
+    return "; ".join(problems)

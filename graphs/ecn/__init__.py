@@ -1,0 +1,1 @@
+"""`python -m graphs.ecn`, the same as `ecn reply`."""

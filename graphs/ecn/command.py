@@ -1,0 +1,79 @@
+"""`ecn reply`."""
+
+import asyncio
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ecn_core.errors import InputError
+from ecn_core.files import decode
+from ecn_core.notices import notify
+from ecn_core.options import Json
+from judges.options import Judges
+from judges.specs import load_judges
+from providers import get_provider
+from providers import options as flags
+
+EXAMPLE_DEMOGRAPHICS = "a 52-year-old night-shift nurse who cares for her father"
+EXAMPLE_MESSAGE = (
+    "My dad didn't recognise me this morning, and I snapped at him. I've been awake for twenty hours and "
+    "I feel like a terrible daughter. How do I keep doing this?"
+)
+
+
+def _piped_message() -> str | None:
+    """None where nothing was piped. CI systems and `make` often hand over an empty or closed input."""
+    text = decode(sys.stdin.buffer.read(), "The piped input") if sys.stdin else ""
+    return text.strip() if text else None
+
+
+def reply_command(
+    message: Annotated[
+        str | None, Argument(help="What the person wrote. Without it: piped input, or a chat.")
+    ] = None,
+    demographics: Annotated[str | None, Option(help="What the person has chosen to share.")] = None,
+    pipeline: Annotated[str, Option(help="A pipeline's name, or a TOML file.")] = "ecn",
+    judges: Judges = None,
+    show_stages: Annotated[bool, Option("--show-stages", help="Print the earlier stages too.")] = False,
+    provider: flags.Spec = None,
+    base_url: flags.BaseUrl = None,
+    adapter: flags.Adapter = None,
+    temperature: flags.Temperature = None,
+    max_tokens: flags.MaxTokens = None,
+    reasoning_effort: flags.ReasoningEffort = None,
+    timeout: flags.Timeout = None,
+    rpm: flags.Rpm = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a message through a pipeline, and score the reply."""
+    from langchain_core.messages import HumanMessage
+
+    from graphs.build import build_graph
+    from graphs.ecn.turns import chat, show_turn
+    from graphs.pipelines import load_pipeline, with_settings
+    from graphs.state import CascadeInput, check_input
+
+    chatting = message is None and sys.stdin is not None and sys.stdin.isatty()
+    if chatting and as_json:
+        raise InputError("--json needs a message, as an argument or piped in.")
+    if message is None and not chatting and (message := _piped_message()) is None:
+        message, demographics = EXAMPLE_MESSAGE, demographics or EXAMPLE_DEMOGRAPHICS
+        notify(f"No message was given, so this answers an example from {demographics}:\n> {message}")
+    turn = CascadeInput(messages=[HumanMessage(message or "")], demographics=demographics)
+    if not chatting:
+        check_input(turn)
+    stages = with_settings(load_pipeline(pipeline), temperature, max_tokens)
+    model = get_provider(
+        provider,
+        base_url=base_url,
+        adapter=adapter,
+        reasoning_effort=reasoning_effort,
+        timeout=timeout,
+        rpm=rpm,
+    )
+    graph = build_graph(stages, model, load_judges(judges))
+    if chatting:
+        chat(graph, demographics, show_stages)
+    else:
+        asyncio.run(show_turn(graph, turn, show_stages=show_stages, as_json=as_json))

@@ -1,0 +1,81 @@
+"""Show a turn on the terminal: progress on standard error, the reply and its scores on standard output."""
+
+import asyncio
+from typing import Any, cast
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from ecn_core.errors import InputError
+from ecn_core.notices import notify
+from ecn_core.terminal import print_json, printable, spinner, stderr
+from graphs.build import Graph
+from graphs.state import CascadeInput, CascadeState
+from judges import Score
+from providers.errors import CallError
+
+_OUTCOME_NOTICES = {
+    "cut_off": "The reply was cut off at the token limit. --max-tokens raises it.",
+    "refused": "The model refused to answer.",
+    "filtered": "The provider's content filter stopped the reply.",
+}
+
+
+def _document(state: CascadeState) -> dict[str, Any]:
+    return {"reply": state["messages"][-1].text} | {
+        key: value for key, value in state.items() if key not in ("messages", "demographics")
+    }
+
+
+async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_json: bool) -> CascadeState:
+    state, printed, replying = CascadeState(**turn), 0, False
+    modes: Any = ["custom", "values"] if as_json else ["custom", "values", "messages"]
+    with spinner("Starting") as waiting:
+        async for mode, item in graph.astream(turn, stream_mode=modes):
+            data = cast(Any, item)
+            if mode == "custom" and data["status"] in ("started", "judging"):
+                label = data["stage"].replace("_", " ")
+                waiting.update(label)
+                waiting.start()
+                if data["status"] == "started":
+                    stderr.print(f"- {label}", style="dim")
+            elif mode == "messages":
+                waiting.stop()
+                replying = True
+                print(printable(data[0].text), end="", flush=True)
+            elif mode == "values":
+                state = data
+                if replying:
+                    replying = False
+                    print("\n", flush=True)
+                elif show_stages and not as_json and not state.get("outcome"):
+                    waiting.stop()
+                    for record in state.get("stages", [])[printed:]:
+                        print(f"[{record['name']}]\n{printable(record['output'])}\n", flush=True)
+                        printed += 1
+    if notice := _OUTCOME_NOTICES.get(state["outcome"] or ""):
+        notify(notice)
+    if as_json:
+        print_json(_document(state))
+    else:
+        for name, score in state["scores"].items():
+            print(f"{name:<12} {Score(**score)}")
+    return state
+
+
+def chat(graph: Graph, demographics: str | None, show_stages: bool) -> None:
+    """Talk until end of input. The conversation stays in memory."""
+    stderr.print("Type a message. Ctrl-D ends the chat; nothing is saved.", style="dim")
+    history: list[AnyMessage] = []
+    while True:
+        try:
+            text = stderr.input("you> ")
+        except EOFError:
+            return
+        if text.strip():
+            turn = CascadeInput(messages=[*history, HumanMessage(text)], demographics=demographics)
+            try:
+                history = asyncio.run(show_turn(graph, turn, show_stages=show_stages, as_json=False))[
+                    "messages"
+                ]
+            except (CallError, InputError) as error:
+                notify(str(error))

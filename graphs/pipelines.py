@@ -1,0 +1,30 @@
+"""Everything that can name a pipeline, files included."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ecn_core.errors import InputError
+from ecn_core.files import decode, read_bytes
+from stages import Pipeline, Stage, get_pipeline
+from stages.toml import parse_pipeline
+
+PipelineSpec = str | Path | Pipeline | Sequence[str | Stage]
+
+
+def load_pipeline(spec: PipelineSpec) -> Pipeline:
+    """A pipeline from its name, a TOML file or a list of stages."""
+    if isinstance(spec, str) and (spec.lower().endswith(".toml") or "/" in spec):
+        spec = Path(spec)
+    if not isinstance(spec, Path):
+        return get_pipeline(spec)
+    text = decode(read_bytes(spec), spec)
+    try:
+        return parse_pipeline(text, spec.stem)
+    except InputError as error:
+        raise InputError(f"{spec}: {error}") from error
+
+
+def with_settings(pipeline: Pipeline, temperature: float | None, max_tokens: int | None) -> Pipeline:
+    """The pipeline with what `--temperature` and `--max-tokens` ask for."""
+    changes = {"temperature": temperature, "max_tokens": max_tokens, "reply_tokens": max_tokens}
+    return pipeline.replace(**{name: value for name, value in changes.items() if value is not None})

@@ -1,0 +1,67 @@
+"""The graph's state: plain data, so that any checkpointer can store it."""
+
+from typing import Annotated, Any, NotRequired, TypedDict
+
+from langchain_core.messages import AnyMessage, HumanMessage
+from langgraph.graph.message import add_messages
+
+from ecn_core.errors import InputError
+from providers.outcomes import Outcome
+
+MAX_MESSAGE_CHARACTERS = 50_000
+MAX_DEMOGRAPHICS_CHARACTERS = 2_000
+
+
+class StageRecord(TypedDict):
+    name: str
+    prompt: str
+    output: str
+    outcome: Outcome
+    request: dict[str, Any]
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float
+
+
+class CascadeInput(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+    demographics: NotRequired[str | None]
+
+
+class CascadeState(CascadeInput, total=False):
+    """`messages` and `demographics` go in. The other keys describe the latest turn only."""
+
+    stages: list[StageRecord]
+    scores: dict[str, dict[str, Any]]
+    outcome: Outcome | None
+
+
+def check_text(text: str, what: str, limit: int) -> None:
+    if len(text) > limit:
+        raise InputError(f"The {what} has {len(text):,} characters; the limit is {limit:,}. Shorten it.")
+
+
+def check_input(state: CascadeInput) -> None:
+    messages, demographics = state.get("messages"), state.get("demographics")
+    if not messages or not isinstance(messages[-1], HumanMessage):
+        raise InputError('The last message must be the person\'s: {"messages": [("user", "...")]}.')
+    if not messages[-1].text.strip():
+        raise InputError("The message is empty. Give the text that the person wrote.")
+    if not isinstance(demographics, str | None):
+        raise InputError("Give demographics as text, such as 'a retired teacher in Lagos'.")
+    check_text(messages[-1].text, "message", MAX_MESSAGE_CHARACTERS)
+    check_text(demographics or "", "demographics field", MAX_DEMOGRAPHICS_CHARACTERS)
+
+
+def _encodable(text: str) -> str:
+    """Half a surrogate pair, which JSON and shells can deliver, would crash tokenizers and clients."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def query_of(state: CascadeInput) -> str:
+    """The message being answered."""
+    return _encodable(next(m.text for m in reversed(state["messages"]) if isinstance(m, HumanMessage)))
+
+
+def demographics_of(state: CascadeInput) -> str:
+    return _encodable(state.get("demographics") or "").strip()

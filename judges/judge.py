@@ -1,0 +1,94 @@
+"""What a judge is, and what it gives."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ecn_core.errors import EcnError, InputError
+
+_TWO_TOKENS = re.compile(r"\w\W*[^\w\s]|\S\s+\S|[^\w\s]\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
+
+
+@dataclass(frozen=True)
+class Score:
+    """`value` is None, with a `reason`, when the text cannot be scored."""
+
+    value: float | None
+    parts: dict[str, float] = field(default_factory=dict)
+    model: str | None = None
+    reason: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return f"unscored ({self.reason})" if self.value is None else f"{self.value:.3f}"
+
+
+class Judge(ABC):
+    """Subclass it and write `measure`; callers use `score`, which keeps unscorable texts away from it."""
+
+    name: str
+    model: str | None = None
+    higher_is_better = True
+    reads: tuple[str, ...] = ("response",)
+    """Which of `response` and `message` must be present."""
+
+    def load(self) -> None:  # noqa: B027
+        """Load what `measure` needs, once. Raises UnavailableError if it cannot run here."""
+
+    def revision(self) -> str | None:
+        """What changes when the loaded judge would score differently. A run scores again if it does."""
+        return None
+
+    @abstractmethod
+    def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
+        """One score for each reply, in order. A reply's score must not depend on the others."""
+
+    def unscored(self, reason: str) -> Score:
+        return Score(None, model=self.model, reason=reason)
+
+    def _obstacle(self, response: str, message: str) -> str | None:
+        if "response" in self.reads and not response.strip():
+            return "the reply is empty"
+        if "response" in self.reads and not _TWO_TOKENS.search(response):
+            return "the reply is a single token"
+        return "the message is empty" if "message" in self.reads and not message.strip() else None
+
+    def score(self, responses: Sequence[str], messages: Sequence[str] | None = None) -> list[Score]:
+        """Score replies, given in the same order as the messages that they answer."""
+        if isinstance(responses, str) or isinstance(messages, str):
+            raise InputError("score takes lists of texts. For one reply, write score([reply], [message])[0].")
+        if messages is None and "message" in self.reads:
+            raise InputError(f"The judge '{self.name}' reads the person's message too. Pass messages.")
+        messages = [""] * len(responses) if messages is None else messages
+        if len(messages) != len(responses):
+            raise InputError(f"There are {len(responses)} replies but {len(messages)} messages.")
+        obstacles = [self._obstacle(*pair) for pair in zip(responses, messages, strict=True)]
+        fit = [index for index, obstacle in enumerate(obstacles) if not obstacle]
+        measured = self.measure([responses[i] for i in fit], [messages[i] for i in fit]) if fit else []
+        if len(measured) != len(fit):
+            raise EcnError(f"The judge '{self.name}' gave {len(measured)} scores for {len(fit)} replies.")
+        scores = iter(measured)
+        return [self.unscored(obstacle) if obstacle else self._finite(next(scores)) for obstacle in obstacles]
+
+    def _finite(self, score: Score) -> Score:
+        if all(math.isfinite(number) for number in (score.value or 0, *score.parts.values())):
+            return score
+        return self.unscored("the judge's result is not a finite number")
+
+
+class FunctionJudge(Judge):
+    """A judge from `function(response, message)`, which gives a number, or None for no score."""
+
+    def __init__(
+        self, name: str, function: Callable[[str, str], float | None], *, higher_is_better: bool = True
+    ) -> None:
+        self.name, self.function, self.higher_is_better = name, function, higher_is_better
+
+    def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
+        values = map(self.function, responses, messages)
+        return [self.unscored("no verdict") if value is None else Score(float(value)) for value in values]

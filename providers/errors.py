@@ -1,0 +1,29 @@
+"""Failures of a model call, sorted by what the caller should do next."""
+
+from ecn_core.errors import EcnError
+
+
+class ProviderError(EcnError):
+    """No call will work until the user acts: a bad key, no credit, an unknown model."""
+
+
+class CallError(EcnError):
+    """This call failed; others may work."""
+
+
+class TransientError(CallError):
+    """This call failed and is worth repeating, after `retry_after` seconds if the server said so."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ContextError(CallError):
+    """The prompt does not fit into the model's context."""
+
+    exit_status = 2
+
+
+class EmptyReplyError(CallError):
+    """The model answered with no text."""

@@ -1,0 +1,130 @@
+"""`hf:MODEL`: transformers in this process."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from pydantic import Field, PrivateAttr
+
+from ecn_core.errors import InputError, UnavailableError, require_extra
+from providers.base import Chunks, Provider, last_chunk
+from providers.errors import CallError
+from providers.local.hub import adapter_config, context_length, from_pretrained, weights_revision
+from providers.local.prompts import PromptEncoder, token_budget
+from providers.local.text import TextStream
+
+if TYPE_CHECKING:
+    from providers.local.engine import Engine
+
+
+class TransformersChat(Provider):
+    """Batches the calls in flight and reuses the prefixes that their prompts share."""
+
+    adapter: str | None = None
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    max_batch: int = Field(default=64, ge=1)
+    cache_gb: float = Field(default=4, gt=0)
+    timeout: float = Field(default=600, gt=0)
+    max_retries: int = Field(default=0, ge=0)
+
+    seeded: ClassVar[bool] = True
+
+    _engine: Engine | None = PrivateAttr(default=None)
+    _encoder: PromptEncoder = PrivateAttr()
+    _network: Any = PrivateAttr()
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        require_extra("local", self.label)
+        if self.adapter:
+            adapter_config(self.adapter)
+
+    @property
+    def _llm_type(self) -> str:
+        return "hf"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model, "adapter": self.adapter and str(Path(self.adapter).resolve())}
+
+    def revision(self) -> dict[str, Any]:
+        self.load()
+        dtype = str(self._network.dtype).removeprefix("torch.")
+        return {**weights_revision(self.model, self.adapter), "dtype": dtype}
+
+    def load(self) -> None:
+        with self._loading:
+            if self._engine:
+                return
+            tokenizer = from_pretrained("AutoTokenizer", self.model)
+            from providers.local.engine import Engine
+
+            self._network = self._load_network()
+            self._encoder = PromptEncoder(tokenizer)
+            ends = self._network.generation_config.eos_token_id
+            stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+            self._engine = Engine(self._network, stop_tokens, self.max_batch, int(self.cache_gb * 2**30))
+
+    def _load_network(self) -> Any:
+        from providers.local.forward import packable
+        from providers.local.hardware import best_device, fastest_dtype, tune
+
+        device = self.device or best_device()
+        try:
+            dtype = self.dtype or fastest_dtype(device.partition(":")[0])
+            network = from_pretrained("AutoModelForCausalLM", self.model, dtype=dtype).to(device)
+        except (RuntimeError, AssertionError) as error:
+            raise UnavailableError(
+                f"Could not put {self.model} on '{device}': {error}. Try a smaller model or another device."
+            ) from error
+        if self.adapter:
+            from peft import PeftModel
+
+            try:
+                network = PeftModel.from_pretrained(network, self.adapter).merge_and_unload()
+            except (RuntimeError, ValueError, OSError) as error:
+                base = adapter_config(self.adapter).get("base_model_name_or_path")
+                raise InputError(
+                    f"The adapter in {self.adapter} does not load on {self.model}; it was made for {base}. "
+                    f"({str(error).splitlines()[0][:200]})"
+                ) from error
+        # Other architectures may read a layer's weights directly, which the repacked layout forbids.
+        return tune(network, repack=packable(network))
+
+    async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
+        from providers.local.engine import Job
+
+        assert self._engine
+        prompt = await asyncio.to_thread(self._encoder.encode, messages)
+        context = context_length(self._network.config)
+        request: dict[str, Any] = {
+            "max_tokens": token_budget(len(prompt), settings.get("max_tokens", 512), context, self.model),
+            "temperature": settings.get("temperature", 0.7),
+            "top_p": settings.get("top_p", 1.0),
+        }
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[int | str | Exception | None] = asyncio.Queue()
+        job = Job(
+            prompt,
+            **request,
+            seed=settings.get("seed"),
+            emit=lambda event: loop.call_soon_threadsafe(events.put_nowait, event),
+        )
+        text = TextStream(self._encoder.tokenizer, [*self._encoder.stop, *settings.get("stop", [])])
+        self._engine.submit(job)
+        try:
+            while not text.stopped and not isinstance(event := await events.get(), str):
+                if isinstance(event, Exception):
+                    raise CallError(
+                        f"{self.model} failed: {event}. If memory ran out, lower --concurrency."
+                    ) from event
+                yield None if event is None else AIMessageChunk(content=text.feed(event))
+        finally:
+            job.cancelled = True
+        yield AIMessageChunk(content=text.flush())
+        finish = "stop" if text.stopped else str(event)
+        yield last_chunk(finish, {"model": self.model, **request}, len(prompt), len(text.tokens))

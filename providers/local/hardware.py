@@ -1,0 +1,87 @@
+"""Choose the device, the dtype that measures fastest on it, and the matrix kernel."""
+
+import platform
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from providers.local.hub import from_pretrained
+
+_CLEAR_WIN = 1.3  # A near tie must not flip between runs, because the dtype changes the text.
+
+
+def best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _seconds(device: str, dtype: torch.dtype) -> float:
+    """The best time of one decoding step for a single call and one for a batch."""
+    size = 1536 if device == "cpu" else 8192
+    weight = torch.full((size, size), 0.01, device=device, dtype=dtype)
+    times = []
+    for _ in range(6):
+        started = time.perf_counter()
+        for rows in (1, 32):
+            nn.functional.linear(weight[:rows], weight)[0, 0].item()  # Reading a value waits for the device.
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+@cache
+def fastest_dtype(device: str) -> torch.dtype:
+    """The safest dtype for the device, unless another is clearly faster there."""
+    dtypes = [torch.float32, torch.bfloat16]
+    if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        dtypes.reverse()
+    elif device != "cpu":
+        dtypes = [torch.float16, torch.float32]
+    safe, other = (_seconds(device, dtype) for dtype in dtypes)
+    return dtypes[other * _CLEAR_WIN < safe]
+
+
+class _OneDnnLinear(nn.Module):
+    """The same float32 product through oneDNN, as torch.compile would call it.
+
+    Torch's default library is up to twice as slow on AMD processors and at the row counts of decoding.
+    """
+
+    def __init__(self, linear: nn.Linear, repack: bool) -> None:
+        super().__init__()
+        weight = linear.weight.detach()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 32) if repack else weight
+        self.bias = linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        return outputs
+
+
+@cache
+def _onednn_works() -> bool:
+    """These operators are private to torch, so they are tried before they are trusted."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    with suppress(AttributeError, RuntimeError, TypeError), torch.no_grad():
+        linear, inputs = nn.Linear(8, 8), torch.ones(2, 8)
+        return torch.allclose(_OneDnnLinear(linear, repack=True)(inputs), linear(inputs), atol=1e-5)
+    return False
+
+
+def tune(model: Any, *, repack: bool) -> Any:
+    """Prepare a model for inference. `repack` copies the weights into a layout that speeds up decoding."""
+    if model.device.type == "cpu" and model.dtype == torch.float32 and _onednn_works():
+        for parent in [module for module in model.modules() if any(module.children())]:
+            for name in [name for name, child in parent.named_children() if type(child) is nn.Linear]:
+                setattr(parent, name, _OneDnnLinear(getattr(parent, name), repack))
+    return model.eval().requires_grad_(False)
+
+
+def load_exact(auto_class: str, name: str) -> Any:
+    """A model in float32 on the best device. In half precision a score moves with its batch."""
+    return tune(from_pretrained(auto_class, name, dtype=torch.float32).to(best_device()), repack=False)

@@ -1,0 +1,95 @@
+"""Load from the Hugging Face Hub or a folder, quietly, with errors that name the fix."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ecn_core.errors import InputError, UnavailableError, require_extra
+from providers.switch import check_allowed
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Otherwise loading a checkpoint without safetensors asks the Hub to convert it, in a background thread.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+
+_lock = threading.RLock()  # transformers changes process-wide state while it imports and loads.
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if not os.isatty(2):
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def from_pretrained(auto_class: str, name: str, **options: Any) -> Any:
+    """`transformers.<auto_class>.from_pretrained(name)`. Code in a model's repository is never run."""
+    require_extra("local", name)
+    check_allowed(name)
+    with _lock, _quiet():
+        import transformers
+
+        try:
+            return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+        except Exception as error:  # The Hub client, safetensors and torch share no base class.
+            cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")[:200]
+            raise UnavailableError(
+                f"Could not download or load '{name}': {cause}. Check the name and the connection "
+                "(a gated model needs HF_TOKEN), or give the path of a local copy."
+            ) from error
+
+
+def context_length(config: Any) -> int | None:
+    """The most tokens that a model reads, from its config, since a tokenizer may state none."""
+    config = config.get_text_config()
+    length: int | None = getattr(config, "max_position_embeddings", None)
+    if length and config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+        return length - 2  # Their positions start after the padding index.
+    return length
+
+
+def fingerprint(folder: str | Path) -> str:
+    """A hash of the weights in a folder, which tells a retrained model from the one it replaced."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(folder).iterdir()):
+        if path.suffix in (".safetensors", ".bin"):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def model_revision(name: str) -> str | None:
+    """The Hub commit of a downloaded model, or the fingerprint of a folder."""
+    if Path(name).is_dir():
+        return fingerprint(name)
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
+def weights_revision(name: str, adapter: str | None) -> dict[str, Any]:
+    return {"revision": model_revision(name), "adapter_revision": fingerprint(adapter) if adapter else None}
+
+
+def adapter_config(folder: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads((Path(folder) / "adapter_config.json").read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not a PEFT adapter: it has no readable adapter_config.json. "
+            "Give the folder that save_pretrained wrote."
+        ) from error

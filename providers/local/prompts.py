@@ -1,0 +1,88 @@
+"""Chat messages to token ids, for the transformers and vLLM providers."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+from langchain_core.messages import BaseMessage, convert_to_openai_messages
+
+from providers.errors import CallError, ContextError
+
+_MARKER = "a9f3-system-marker"
+_LEAST_ROOM = 16
+
+
+class PromptEncoder:
+    """Applies the model's chat template. Control tokens inside a message stay text."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.is_chat = bool(tokenizer.chat_template)
+        self.stop = [] if self.is_chat else ["\nUser:"]
+        """Where a base model starts to write the other side of the transcript."""
+        self._takes_system = self.is_chat and self._keeps_system_text()
+        self._lock = threading.Lock()  # Encoding switches settings on the shared Rust tokenizer.
+
+    def _keeps_system_text(self) -> bool:
+        turns = [{"role": "system", "content": _MARKER}, {"role": "user", "content": "Hello"}]
+        try:
+            return _MARKER in self.tokenizer.apply_chat_template(turns, tokenize=False)
+        except TemplateError:
+            return False
+
+    def _turns(self, messages: Sequence[BaseMessage]) -> list[dict[str, str]]:
+        """Turns that strict templates accept: no role twice in a row, and a system role only if known."""
+        turns: list[dict[str, str]] = []
+        for message, plain in zip(messages, convert_to_openai_messages(list(messages)), strict=True):
+            role = "system" if plain["role"] == "developer" else plain["role"]
+            if role == "system" and self.is_chat and not self._takes_system:
+                role = "user"
+            if turns and turns[-1]["role"] == role:
+                turns[-1]["content"] += f"\n\n{message.text}"
+            else:
+                turns.append({"role": role, "content": str(message.text)})
+        return turns
+
+    def encode(self, messages: Sequence[BaseMessage]) -> list[int]:
+        """A base model continues a lone user message as it is, and gets anything longer as a transcript."""
+        turns = self._turns(messages)
+        with self._lock:
+            if not self.is_chat:
+                return list(
+                    self.tokenizer(_transcript(turns), split_special_tokens=True, verbose=False).input_ids
+                )
+            try:
+                encoded = self.tokenizer.apply_chat_template(
+                    turns,
+                    add_generation_prompt=True,
+                    sanitize_control_tokens=True,
+                    enable_thinking=False,
+                    tokenizer_kwargs={"verbose": False},
+                )
+            except TemplateError as error:
+                raise CallError(f"The model's chat template rejects these messages: {error}.") from error
+            return list(encoded["input_ids"])
+
+
+def _transcript(turns: list[dict[str, str]]) -> str:
+    if [turn["role"] for turn in turns] == ["user"]:
+        return turns[0]["content"]
+    lines = [
+        turn["content"] if turn["role"] == "system" else f"{turn['role'].title()}: {turn['content']}"
+        for turn in turns
+    ]
+    return "\n".join([*lines, "Assistant:"])
+
+
+def token_budget(prompt_tokens: int, asked: int, context: int | None, model: str) -> int:
+    """`asked`, or what the context leaves of it. A prompt is never cut."""
+    if not prompt_tokens:
+        raise CallError(f"The prompt for {model} is empty. Give it some text.")
+    room = context - prompt_tokens if context else asked
+    if room < min(asked, _LEAST_ROOM):
+        raise ContextError(
+            f"The prompt has {prompt_tokens} tokens, which leaves no room to reply in the {context}-token "
+            f"context of {model}. Shorten the message, lower --max-tokens, or use a longer context."
+        )
+    return min(asked, room)

@@ -1,0 +1,163 @@
+"""OpenAI and compatible servers, through langchain-openai."""
+
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_openai.chat_models.base import BaseChatOpenAI
+from langsmith import tracing_context
+from openai import APIError, APIStatusError
+from pydantic import Field, PrivateAttr, SecretStr, field_validator
+
+from ecn_core.errors import InputError
+from providers.base import Chunks, Provider, last_chunk
+from providers.errors import CallError, TransientError
+from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
+from providers.quirks import Dialect
+
+OPENAI_URL = "https://api.openai.com/v1"
+_NO_KEY = "no-key-given"  # Without some key the client would send OPENAI_API_KEY to any server.
+
+
+class OpenAIChat(Provider):
+    """Chat Completions with this project's retries, and with parameters that adapt to the server."""
+
+    base_url: str = Field(repr=False)
+    api_key: SecretStr = SecretStr(_NO_KEY)
+    key_name: str = "the api_key option"
+    reasoning_effort: str | None = None
+
+    _dialect: Dialect = PrivateAttr()
+    _client: BaseChatOpenAI | None = PrivateAttr(default=None)
+
+    @field_validator("base_url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("give a full URL, such as http://localhost:8000/v1")
+        return url.rstrip("/")
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr) -> SecretStr:
+        # The HTTP client would quote a malformed header, and so the key, in its error.
+        text = key.get_secret_value().strip()
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("the key holds a line break or a non-ASCII character; copy it again")
+        return SecretStr(text or _NO_KEY)
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        self._dialect = Dialect(self.model, self.reasoning_effort, self.base_url == OPENAI_URL)
+
+    @property
+    def _llm_type(self) -> str:
+        return "openai"
+
+    @property
+    def server(self) -> str:
+        """The base URL without a password or query, fit for messages and run folders."""
+        parts = urlsplit(self.base_url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model, "base_url": self.server, "reasoning_effort": self.reasoning_effort}
+
+    def load(self) -> None:
+        with self._loading:
+            # BaseChatOpenAI, because ChatOpenAI renames max_tokens and switches APIs by the model's name.
+            self._client = self._client or BaseChatOpenAI(
+                model=self.model,
+                base_url=self.base_url,
+                api_key=self.api_key,
+                timeout=self.timeout + 5,  # Our own timeout comes first, with the better message.
+                stream_chunk_timeout=None,
+                max_retries=0,
+                use_responses_api=False,
+                output_version="v0",
+                require_finish_signal=True,
+                temperature=None,
+                cache=False,
+            )
+
+    async def _send(
+        self, messages: list[BaseMessage], request: dict[str, Any], stream: bool
+    ) -> AsyncGenerator[AIMessageChunk, None]:
+        assert self._client
+        with tracing_context(enabled=False):  # The outer model is the one that a tracer should see.
+            if stream:
+                async for chunk in self._client.astream(messages, stream_usage=False, **request):
+                    yield chunk
+            else:
+                whole = await self._client.ainvoke(messages, **request)
+                yield AIMessageChunk(
+                    content=whole.content,
+                    additional_kwargs=whole.additional_kwargs,
+                    response_metadata=whole.response_metadata,
+                    usage_metadata=whole.usage_metadata,
+                )
+
+    async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
+        if stream:
+            settings = {**settings, "stream_options": {"include_usage": True}}
+        while True:  # Ends, because each pass gives up a parameter.
+            request = self._dialect.request(settings)
+            record = {"model": self.model} | {k: v for k, v in request.items() if k != "stream_options"}
+            try:
+                async with aclosing(self._send(messages, request, stream)) as chunks:
+                    async for chunk in chunks:
+                        if chunk.usage_metadata:
+                            self._dialect.check_length(request, chunk.usage_metadata["output_tokens"])
+                        chunk.id = chunk.chunk_position = None  # Those are the outer model's to set.
+                        yield chunk
+            except APIStatusError as error:
+                if is_filtered(error):
+                    yield last_chunk("content_filter", record, 0, 0)
+                    return
+                if is_about_parameters(error) and self._dialect.adapt(request, error.param, complaint(error)):
+                    await self._admit()
+                    continue
+                key = self.api_key.get_secret_value()
+                # No cause is chained, since the server's own text may quote the key.
+                raise translate(error, self.model, self.server, self.key_name, key) from None
+            except (APIError, httpx2.TransportError, IncompleteStreamError) as error:
+                raise TransientError(
+                    f"The connection to {self.server} failed ({str(error).rstrip('.')[:200]})"
+                ) from error
+            except (ValueError, KeyError, TypeError, IndexError) as error:
+                raise CallError(
+                    f"{self.server} did not answer with a chat completion ({str(error)[:200]}). "
+                    "Check the base URL, which usually ends in /v1."
+                ) from error
+            yield AIMessageChunk(content="", response_metadata={"request": record})
+            return
+
+
+def _with_key(variable: str, options: dict[str, Any]) -> OpenAIChat:
+    return OpenAIChat(**{"api_key": os.environ.get(variable, ""), "key_name": variable, **options})
+
+
+def openai(base_url: str | None = None, **options: Any) -> OpenAIChat:
+    url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+    model = _with_key("OPENAI_API_KEY", {"base_url": url, **options})
+    if model.base_url == OPENAI_URL and model.api_key.get_secret_value() == _NO_KEY:
+        raise InputError(
+            f"'{model.model}' is taken as an OpenAI model, which needs a key: export OPENAI_API_KEY=... "
+            "For another server pass --base-url; for a local model write hf:MODEL or leave out --provider."
+        )
+    return model
+
+
+def ollama(base_url: str = "http://localhost:11434/v1", **options: Any) -> OpenAIChat:
+    return _with_key("OLLAMA_API_KEY", {"base_url": base_url, **options})
+
+
+def vllm_server(**options: Any) -> OpenAIChat:
+    return _with_key("VLLM_API_KEY", options)
