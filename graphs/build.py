@@ -56,7 +56,7 @@ def build_graph(
     `pipeline` is a name, a TOML file, a Pipeline or a list of stages. `provider` is a spec or any
     LangChain chat model. Mistakes are reported here, before any call.
     """
-    cascade = Cascade(bind_providers(load_pipeline(pipeline), provider))
+    cascade = Cascade(bind_providers(load_pipeline(pipeline), provider, {}))
     names = cascade.pipeline.names
     scoring = {
         "judge_" + re.sub(r"[:|]", "_", judge.name): partial(run_judge, judge) for judge in get_judges(judges)

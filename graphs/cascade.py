@@ -14,9 +14,8 @@ from stages import Pipeline
 ProviderSpec = str | BaseChatModel | None
 
 
-def bind_providers(pipeline: Pipeline, provider: ProviderSpec) -> Pipeline:
-    """The pipeline with a chat model on every stage. Stages that name one spec share one model."""
-    models: dict[tuple[str | None, str | None], BaseChatModel] = {}
+def bind_providers(pipeline: Pipeline, provider: ProviderSpec, models: dict[Any, BaseChatModel]) -> Pipeline:
+    """The pipeline with a chat model on every stage. `models` collects them, so that a spec loads once."""
     stages = []
     for stage in pipeline.stages:
         spec = provider if stage.provider is None else stage.provider

@@ -7,14 +7,16 @@ from graphs.calling import announce
 from graphs.state import CascadeState, query_of
 from judges import Judge, Score
 
-SCORED_OUTCOMES = ("ok", "cut_off")
+
+def unscorable(judge: Judge, outcome: str | None) -> Score | None:
+    """The score of a reply that is none. A cut-off reply is scored, as the paper's were."""
+    if "response" in judge.reads and outcome not in ("ok", "cut_off"):
+        return judge.unscored(f"the reply was {outcome}")
+    return None
 
 
 async def score_reply(judge: Judge, reply: str, query: str, outcome: str | None) -> Score:
-    if "response" in judge.reads and outcome not in SCORED_OUTCOMES:
-        return judge.unscored(f"the reply was {outcome}")
-    [score] = await asyncio.to_thread(judge.score, [reply], [query])
-    return score
+    return unscorable(judge, outcome) or (await asyncio.to_thread(judge.score, [reply], [query]))[0]
 
 
 async def run_judge(judge: Judge, state: CascadeState) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class Network:
     def run(
         self, rows: Sequence[list[int]], read: Callable[[Any, torch.Tensor, torch.Tensor], Any]
     ) -> list[Floats]:
-        """`read(output, ids, mask)[i]` for each row. Padding goes on the right, where it moves no position."""
+        """`read(output, ids, mask)[i]` for each row. Padding is on the right, so it moves no position."""
         results: dict[int, Floats] = {}
         padding, device = self.tokenizer.pad_token_id or 0, self.model.device
         options = {"use_cache": False} if hasattr(self.model.config, "use_cache") else {}

@@ -49,6 +49,7 @@ class Provider(BaseChatModel):
     cache: bool = False  # An application's global LLM cache would turn ten samples into one.
 
     real: ClassVar[bool] = True
+    suggested_concurrency: ClassVar[int] = 8
     seeded: ClassVar[bool] = False
     """Whether a call's `seed` setting makes its sample repeatable."""
 
@@ -75,6 +76,10 @@ class Provider(BaseChatModel):
     def revision(self) -> dict[str, Any]:
         """What identifies the loaded weights, where the provider can tell."""
         return {}
+
+    def output_limit(self, max_tokens: int) -> int:
+        """The most output tokens that a call with this budget can be billed for."""
+        return max_tokens
 
     @property
     def label(self) -> str:

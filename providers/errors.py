@@ -1,6 +1,10 @@
 """Failures of a model call, sorted by what the caller should do next."""
 
-from ecn_core.errors import EcnError
+from ecn_core.errors import EcnError, InputError
+
+
+class MissingKeyError(InputError):
+    """The provider needs a key, and none is set."""
 
 
 class ProviderError(EcnError):

@@ -14,9 +14,8 @@ from langsmith import tracing_context
 from openai import APIError, APIStatusError
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from ecn_core.errors import InputError
 from providers.base import Chunks, Provider, last_chunk
-from providers.errors import CallError, TransientError
+from providers.errors import CallError, MissingKeyError, TransientError
 from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
 from providers.quirks import Dialect
 
@@ -69,6 +68,9 @@ class OpenAIChat(Provider):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         return {"model": self.model, "base_url": self.server, "reasoning_effort": self.reasoning_effort}
+
+    def output_limit(self, max_tokens: int) -> int:
+        return self._dialect.limit(max_tokens)
 
     def load(self) -> None:
         with self._loading:
@@ -148,7 +150,7 @@ def openai(base_url: str | None = None, **options: Any) -> OpenAIChat:
     url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
     model = _with_key("OPENAI_API_KEY", {"base_url": url, **options})
     if model.base_url == OPENAI_URL and model.api_key.get_secret_value() == _NO_KEY:
-        raise InputError(
+        raise MissingKeyError(
             f"'{model.model}' is taken as an OpenAI model, which needs a key: export OPENAI_API_KEY=... "
             "For another server pass --base-url; for a local model write hf:MODEL or leave out --provider."
         )

@@ -16,8 +16,8 @@ _FINISH: dict[str, Outcome] = {
 }
 _REFUSAL = re.compile(
     r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|must decline to) "
-    r"(?:help(?! but| (?:\w+ing)\b)|assist|comply|fulfill?|engage|continue with|answer that|do that|role-?play"
-    r"|provide (?:the help|that|this|assistance|a response))",
+    r"(?:help(?! but| (?:\w+ing)\b)|assist|comply|fulfill?|engage|continue with|answer that|do that"
+    r"|role-?play|provide (?:the help|that|this|assistance|a response))",
     re.IGNORECASE,
 )
 _REFUSAL_WORDS = 60

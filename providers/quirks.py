@@ -47,15 +47,21 @@ class Dialect:
             self._said.add(text)
             notify(f"{self.model} {text}.")
 
+    @property
+    def _reasons(self) -> bool:
+        return self.effort not in (None, "none")
+
+    def limit(self, max_tokens: int) -> int:
+        return max_tokens + REASONING_ALLOWANCE * self._reasons
+
     def request(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The parameters to send for these settings."""
         request = dict(settings)
         if self.effort:
             request["reasoning_effort"] = self.effort
-        reasons = self.effort not in (None, "none")
         if limit := request.pop("max_tokens", None):
-            request[self.limit_field] = limit + REASONING_ALLOWANCE * reasons
-        if reasons and self._fixed_sampling:
+            request[self.limit_field] = self.limit(limit)
+        if self._reasons and self._fixed_sampling:
             self.dropped |= {"temperature", "top_p"}
             self._say(f"reasons, so it gets no temperature and {REASONING_ALLOWANCE} more tokens a call")
         return {name: value for name, value in request.items() if name not in self.dropped}

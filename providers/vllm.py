@@ -81,6 +81,7 @@ class VllmChat(Provider):
     max_retries: int = Field(default=0, ge=0)
 
     seeded: ClassVar[bool] = True
+    suggested_concurrency: ClassVar[int] = 256
 
     _engine: Any = PrivateAttr(default=None)
     _lora: Any = PrivateAttr(default=None)

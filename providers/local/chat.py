@@ -32,6 +32,7 @@ class TransformersChat(Provider):
     max_retries: int = Field(default=0, ge=0)
 
     seeded: ClassVar[bool] = True
+    suggested_concurrency: ClassVar[int] = 64
 
     _engine: Engine | None = PrivateAttr(default=None)
     _encoder: PromptEncoder = PrivateAttr()

@@ -5,7 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ class Job:
 
 
 class Engine:
-    """Caches of running and of finished calls together stay within `cache_bytes`; a lone call may exceed it."""
+    """The caches of running and finished calls stay within `cache_bytes`, unless one call needs more."""
 
     def __init__(self, model: Any, stop_tokens: set[int], max_batch: int, cache_bytes: int) -> None:
         self._forward = choose_forward(model)
@@ -123,7 +124,7 @@ class Engine:
     def _reuse_prefix(self, sequence: Sequence) -> None:
         def shared(donor: Sequence) -> int:
             # The last token is always read, since its logits are not kept.
-            return len(commonprefix([donor.tokens[: donor.seen], sequence.tokens[:-1]]))
+            return sum(takewhile(bool, map(eq, donor.tokens[: donor.seen], sequence.tokens[:-1])))
 
         donor = max([*self._kept, *(job.sequence for job in self._running)], key=shared)
         if count := shared(donor):

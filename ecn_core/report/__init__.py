@@ -1,0 +1,1 @@
+"""The report page, and the blocks and plots that go on it."""

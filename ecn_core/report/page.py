@@ -1,0 +1,53 @@
+"""One self-contained HTML page for one or several runs."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ecn_core.errors import InputError
+from ecn_core.files import write_text
+from ecn_core.report.blocks import Block, Plot, Table, estimate
+from ecn_core.report.plots import Point, interval_plot
+from ecn_core.runs.folder import read_run
+from ecn_core.runs.kinds import Measure, reader_for
+
+
+def _overview(measures: dict[str, list[Measure]]) -> list[Block]:
+    panels: dict[str, list[Point]] = {}
+    rows = []
+    for run, figures in measures.items():
+        for m in figures:
+            panels.setdefault(m.name, []).append(Point(f"{run}: {m.arm}", m.mean, m.interval))
+            rows.append((m.name, m.arm, run, estimate(m.mean, m.interval), m.n, m.unscored))
+    if not rows:
+        return []
+    header = ("figure", "of", "run", "mean [95% interval]", "n", "unscored")
+    return [Plot("Means with 95% intervals", interval_plot(panels)), Table("Figures", header, sorted(rows))]
+
+
+def write_report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
+    """Write the page, by default as `report.html` in the first run's folder, and give its path."""
+    if isinstance(runs, str | Path) or not runs:
+        raise InputError("Give a list of run folders.")
+    paths = list(dict.fromkeys(Path(run).resolve() for run in runs))
+    unique = len({path.name for path in paths}) == len(paths)
+    sections, measures = [], {}
+    for index, path in enumerate(paths, 1):
+        name = path.name if unique else f"{path.name} ({index})"
+        with read_run(path) as folder:
+            reader = reader_for(folder)
+            manifest = json.dumps(folder.manifest, indent=2, ensure_ascii=False)
+            sections.append({"title": name, "blocks": reader.blocks(folder), "manifest": manifest})
+            if len(paths) > 1:
+                measures[name] = reader.measures(folder)
+    if overview := _overview(measures):
+        sections.insert(0, {"title": "All runs", "blocks": overview, "manifest": ""})
+    templates = Environment(
+        loader=PackageLoader("ecn_core.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["kind"] = lambda block: type(block).__name__
+    page = Path(out or Path(runs[0]) / "report.html")
+    write_text(page, templates.get_template("page.html").render(sections=sections))
+    return page

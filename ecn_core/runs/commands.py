@@ -1,0 +1,101 @@
+"""`ecn report`, `ecn export` and `ecn gate`."""
+
+import math
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from ecn_core.errors import InputError
+from ecn_core.files import replacing
+from ecn_core.options import Json, split_pairs
+from ecn_core.runs.export import export_run
+from ecn_core.terminal import print_json, print_table
+
+Run = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+_THRESHOLD = "[PIPELINE/]JUDGE=VALUE"
+
+
+def report_command(
+    runs: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
+    out: Annotated[
+        Path | None, Option(help="The page to write. Default: report.html in the first DIR.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML page for one or several runs."""
+    from ecn_core.report.page import write_report
+
+    page = write_report(runs, out)
+    if as_json:
+        print_json({"report": str(page)})
+    else:
+        print(page)
+
+
+def export_command(
+    run: Run,
+    out: Annotated[Path | None, Option(help="The file to write. Default: standard output.")] = None,
+    format: Annotated[
+        Literal["csv", "jsonl"] | None, Option(help="Default: by --out's ending, else csv.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run as tidy CSV or JSONL."""
+    if out is None:
+        export_run(run, sys.stdout, "json" if as_json else format or "csv")
+        return
+    if format is None and out.suffix.lower() not in (".csv", ".jsonl"):
+        raise InputError(f"Cannot tell the format of {out}. End it in .csv or .jsonl, or give --format.")
+    with replacing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        export_run(run, file, format or ("csv" if out.suffix.lower() == ".csv" else "jsonl"))
+    if as_json:
+        print_json({"export": str(out)})
+
+
+def _limits(pairs: list[str] | None, flag: str) -> dict[str, float]:
+    try:
+        limits = {name: float(value) for name, value in split_pairs(pairs, flag).items()}
+    except ValueError:
+        limits = {"": math.nan}
+    if not all(map(math.isfinite, limits.values())):
+        raise InputError(f"{flag} takes {_THRESHOLD} with a number, such as {flag} ecn/eq=0.8.")
+    return limits
+
+
+def gate_command(
+    run: Run,
+    minimum: Annotated[
+        list[str] | None, Option("--min", metavar=_THRESHOLD, help="Least mean. Repeatable.")
+    ] = None,
+    maximum: Annotated[
+        list[str] | None, Option("--max", metavar=_THRESHOLD, help="Most mean. Repeatable.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="DIR", help="A run that this one must not be worse than.")
+    ] = None,
+    max_unscored: Annotated[
+        float, Option(min=0, max=1, help="Largest share of replies without a score.")
+    ] = 0.1,
+    as_json: Json = False,
+) -> None:
+    """Exit with status 3 if a run misses a threshold or is worse than a baseline run."""
+    from ecn_core.runs.gate import gate_run
+
+    checks = gate_run(
+        run,
+        minimum=_limits(minimum, "--min"),
+        maximum=_limits(maximum, "--max"),
+        baseline=baseline,
+        max_unscored=max_unscored,
+    )
+    passed = all(check.passed for check in checks)
+    if as_json:
+        print_json({"passed": passed, "checks": [asdict(check) for check in checks]})
+    else:
+        rows = [("pass" if check.passed else "FAIL", check.measure, check.detail) for check in checks]
+        print_table(("result", "figure", "detail"), rows)
+    if not passed:
+        raise Exit(3)

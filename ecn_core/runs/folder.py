@@ -1,0 +1,208 @@
+"""A run folder: `manifest.json`, and `run.sqlite`, which is written as calls finish."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from ecn_core.errors import EcnError, InputError
+from ecn_core.files import write_text
+from ecn_core.notices import notify
+
+FORMAT = 1
+FAILED = "failed"
+"""The one outcome that a resumed job tries again."""
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS cases (id INTEGER PRIMARY KEY, data TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS calls (arm TEXT, run INTEGER, case_id INTEGER, step TEXT, data TEXT NOT NULL,
+    PRIMARY KEY (arm, run, case_id, step));
+CREATE TABLE IF NOT EXISTS results (arm TEXT, run INTEGER, case_id INTEGER, outcome TEXT NOT NULL,
+    data TEXT NOT NULL, PRIMARY KEY (arm, run, case_id));
+CREATE TABLE IF NOT EXISTS scores (judge TEXT, arm TEXT, run INTEGER, case_id INTEGER, value REAL,
+    data TEXT NOT NULL, PRIMARY KEY (judge, arm, run, case_id));
+"""
+_UNIT = "arm = ? AND run = ? AND case_id = ?"
+
+
+class Unit(NamedTuple):
+    """One sample of one case under one arm, such as a pipeline. Runs and cases count from 0."""
+
+    arm: str
+    run: int
+    case: int
+
+
+class Result(NamedTuple):
+    unit: Unit
+    outcome: str
+    data: dict[str, Any]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, f"{path}[{index}]")
+    elif old != new:
+        yield f"{path} was {json.dumps(old)[:60]} and is now {json.dumps(new)[:60]}"
+
+
+class RunFolder:
+    def __init__(self, path: Path, manifest: dict[str, Any], database: sqlite3.Connection) -> None:
+        self.path, self.manifest, self._database = path, manifest, database
+
+    def note(self, **fields: Any) -> None:
+        """Add to the manifest."""
+        self.manifest |= fields
+        write_text(self.path / "manifest.json", json.dumps(self.manifest, indent=2) + "\n")
+
+    def pin(self, field: str, value: Any) -> None:
+        """Record something that shapes the results. If it is on record already, it must be the same."""
+        value = json.loads(json.dumps(value))
+        if field not in self.manifest:
+            self.note(**{field: value})
+        elif changes := list(_differences(self.manifest[field], value, field)):
+            raise InputError(
+                f"{self.path} holds a run with other settings or data: {'; '.join(changes[:3])}. "
+                "Repeat the original command to resume it, or choose another --out."
+            )
+
+    def query(self, sql: str, *values: Any) -> sqlite3.Cursor:
+        return self._database.execute(sql, values)
+
+    def _write(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._database:
+            self._database.executemany(sql, rows)
+
+    def save_cases(self, cases: Iterable[Any]) -> None:
+        self._write("INSERT OR IGNORE INTO cases VALUES (?, ?)", enumerate(map(json.dumps, cases)))
+
+    def cases(self) -> list[Any]:
+        return [json.loads(data) for (data,) in self.query("SELECT data FROM cases ORDER BY id")]
+
+    def save_call(self, unit: Unit, step: str, data: dict[str, Any]) -> None:
+        self._write("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", [(*unit, step, json.dumps(data))])
+
+    def calls(self, unit: Unit) -> dict[str, dict[str, Any]]:
+        """The saved calls of a unit by step, in the order in which they were made."""
+        rows = self.query(f"SELECT step, data FROM calls WHERE {_UNIT} ORDER BY rowid", *unit)
+        return {step: json.loads(data) for step, data in rows}
+
+    def save_result(self, result: Result) -> None:
+        row = (*result.unit, result.outcome, json.dumps(result.data))
+        self._write("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", [row])
+
+    def result(self, unit: Unit) -> Result | None:
+        row = self.query(f"SELECT outcome, data FROM results WHERE {_UNIT}", *unit).fetchone()
+        return row and Result(unit, row[0], json.loads(row[1]))
+
+    def is_done(self, unit: Unit) -> bool:
+        result = self.result(unit)
+        return result is not None and result.outcome != FAILED
+
+    def count_done(self) -> int:
+        return int(self.query("SELECT count(*) FROM results WHERE outcome != ?", FAILED).fetchone()[0])
+
+    def save_scores(self, judge: str, scores: Iterable[tuple[Unit, dict[str, Any]]]) -> None:
+        rows = ((judge, *unit, score["value"], json.dumps(score)) for unit, score in scores)
+        self._write("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def score(self, judge: str, unit: Unit) -> dict[str, Any] | None:
+        row = self.query(f"SELECT data FROM scores WHERE judge = ? AND {_UNIT}", judge, *unit).fetchone()
+        return row and json.loads(row[0])
+
+    def drop_scores(self, judge: str) -> None:
+        self._write("DELETE FROM scores WHERE judge = ?", [(judge,)])
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = dict(json.loads((path / "manifest.json").read_text(encoding="utf-8")))
+        found, _ = manifest["format"], manifest["kind"]
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{path} is not a run folder: it has no readable manifest.json. Give a job's --out folder."
+        ) from error
+    if found != FORMAT:
+        raise InputError(f"{path} has format version {found}; this release reads {FORMAT}. Upgrade it.")
+    return manifest
+
+
+@contextmanager
+def read_run(path: str | Path) -> Iterator[RunFolder]:
+    """A folder as it stands now, even while a job writes to it."""
+    path = Path(path)
+    manifest = _read_manifest(path)
+    try:
+        address = f"{(path / 'run.sqlite').resolve().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            database.execute("BEGIN")
+            yield RunFolder(path, manifest, database)
+    except sqlite3.Error as error:
+        raise InputError(
+            f"Cannot read {path / 'run.sqlite'}: {error}. Restore it or run the job again."
+        ) from error
+
+
+def _manifest_for(path: Path, kind: str) -> dict[str, Any]:
+    if (path / "manifest.json").exists():
+        manifest = _read_manifest(path)
+        if manifest["kind"] != kind:
+            raise InputError(f"{path} holds a run of the kind '{manifest['kind']}'. Choose another --out.")
+        return manifest
+    if (path / "run.sqlite").exists():
+        raise InputError(f"{path} has a run.sqlite but no manifest.json. Restore it or choose another --out.")
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"format": FORMAT, "kind": kind, "created": created, "release": version("empathy-cascade")}
+
+
+@contextmanager
+def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> Iterator[RunFolder]:
+    """Start a run, or resume one that has these `settings`. With None, reopen one whatever it has."""
+    path = Path(path)
+    if settings is None:
+        _read_manifest(path)
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give --out a folder.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / ".lock", timeout=0):
+            manifest = _manifest_for(path, kind)
+            if not (path / "manifest.json").exists():
+                write_text(path / "manifest.json", json.dumps(manifest))
+            with closing(sqlite3.connect(path / "run.sqlite", check_same_thread=False)) as database:
+                folder = RunFolder(path, manifest, database)
+                if settings is not None:
+                    folder.pin("settings", settings)
+                # A commit to the log survives a killed process without waiting for the disk.
+                database.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}")
+                try:
+                    yield folder
+                except (KeyboardInterrupt, EcnError) as stop:
+                    if not isinstance(stop, InputError):
+                        notify(f"Finished calls are saved in {path}. Run the same command again to resume.")
+                    raise
+                finally:
+                    with suppress(sqlite3.Error):  # Back to one file, which opens on a read-only disk.
+                        database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+    except Timeout as error:
+        raise InputError(f"Another process is using {path}. Wait for it, or choose another --out.") from error
+    except (sqlite3.Error, OSError) as error:
+        raise EcnError(
+            f"Cannot write to {path}: {error}. What was saved is whole. "
+            "Free some disk space or mend the permissions, then run the same command again."
+        ) from error

@@ -1,0 +1,117 @@
+"""Everything that shapes an evaluation's replies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseChatModel
+
+from ecn_core.errors import InputError
+from ecn_core.options import split_names
+from ecn_core.runs.folder import Unit, digest
+from graphs.cascade import ProviderSpec, bind_providers
+from graphs.evaluation.cases import check_cases, read_cases
+from graphs.pipelines import PipelineSpec, load_pipeline, with_settings
+from providers.calls import describe
+from stages import Pipeline
+
+PAPER_PIPELINES = ("standard", "basic-empathy", "diversity-aware", "ecn")
+
+
+def _uncached(model: BaseChatModel) -> BaseChatModel:
+    """A LangChain cache would answer every run with the first one's reply."""
+    cached = model.cache or (model.cache is None and get_llm_cache() is not None)
+    return model.model_copy(update={"cache": False}) if cached else model
+
+
+def _for_evaluation(pipeline: Pipeline) -> Pipeline:
+    stages = [stage.replace(provider=_uncached(stage.provider)) for stage in pipeline.stages]
+    return pipeline.replace(stages=stages)
+
+
+class Experiment:
+    """Pipelines, cases and runs. The defaults are the paper's, and nothing is called until `evaluate`.
+
+    `cases` is a table's path, the result of `read_cases`, or None for the shipped personas. Every call
+    gets a pipeline's `max_tokens`, the last one too. With `baseline_demographics`, a pipeline that has no
+    place for demographics gets them at the start of the message.
+    """
+
+    def __init__(
+        self,
+        cases: str | Path | Sequence[Mapping[str, Any]] | None = None,
+        pipelines: str | Sequence[PipelineSpec] = PAPER_PIPELINES,
+        provider: ProviderSpec = None,
+        *,
+        runs: int = 10,
+        seed: int = 0,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        baseline_demographics: bool = False,
+    ) -> None:
+        self.cases = read_cases(cases) if isinstance(cases, str | Path | None) else check_cases(cases)
+        self.runs, self.seed, self.baseline_demographics = runs, seed, baseline_demographics
+        specs = split_names(pipelines) if isinstance(pipelines, str) else pipelines
+        if not specs or runs < 1:
+            raise InputError("An evaluation needs at least one pipeline and one run.")
+        self.pipelines: dict[str, Pipeline] = {}
+        models: dict[Any, BaseChatModel] = {}
+        for loaded in [load_pipeline(spec) for spec in specs]:
+            if loaded.name in self.pipelines:
+                raise InputError(f"Two pipelines are named '{loaded.name}'. Give one another `name`.")
+            pipeline = with_settings(loaded, temperature, max_tokens or loaded.max_tokens)
+            self.pipelines[loaded.name] = _for_evaluation(bind_providers(pipeline, provider, models))
+
+    @property
+    def size(self) -> int:
+        return len(self.pipelines) * len(self.cases) * self.runs
+
+    @property
+    def models(self) -> list[BaseChatModel]:
+        stages = (stage for pipeline in self.pipelines.values() for stage in pipeline.stages)
+        return list({id(stage.provider): stage.provider for stage in stages}.values())
+
+    def units(self) -> Iterator[Unit]:
+        """Within a run the longest pipelines go first, so that no long one is left to finish alone."""
+        names = sorted(self.pipelines, key=lambda name: -len(self.pipelines[name].stages))
+        return (
+            Unit(name, run, case)
+            for run in range(self.runs)
+            for name in names
+            for case in range(len(self.cases))
+        )
+
+    def message(self, unit: Unit) -> str:
+        case, pipeline = self.cases[unit.case], self.pipelines[unit.arm]
+        has_place = any("demographics" in stage.slots for stage in pipeline.stages)
+        if self.baseline_demographics and case["demographics"] and not has_place:
+            return f"I am {case['demographics']}. {case['query']}"
+        return case["query"]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What a resumed run must share with the original."""
+        return {
+            "data": {"cases": len(self.cases), "hash": digest([digest(case) for case in self.cases])},
+            "runs": self.runs,
+            "seed": self.seed,
+            "baseline_demographics": self.baseline_demographics,
+            "pipelines": {name: _record(pipeline) for name, pipeline in self.pipelines.items()},
+        }
+
+    @property
+    def default_folder(self) -> Path:
+        """Named after the settings, so that the same command resumes without being told where."""
+        return Path("runs") / f"evaluate-{digest(self.settings)[:8]}"
+
+
+def _record(pipeline: Pipeline) -> dict[str, Any]:
+    """Values that are unset are left out, so that a later release's new settings do not block a resume."""
+    record = pipeline.model_dump(exclude={"name", "stages", "reply_tokens"}, exclude_none=True)
+    stages = [
+        stage.model_dump(exclude={"provider"}, exclude_none=True) | {"provider": describe(stage.provider)}
+        for stage in pipeline.stages
+    ]
+    return {**record, "stages": stages}

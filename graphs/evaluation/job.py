@@ -1,0 +1,54 @@
+"""Run an experiment: generate, then score, then sum up."""
+
+from pathlib import Path
+
+from ecn_core.errors import InputError
+from ecn_core.notices import notify
+from ecn_core.runs.folder import RunFolder, write_run
+from graphs.evaluation.experiment import Experiment
+from graphs.evaluation.generation import generate
+from graphs.evaluation.scoring import score_run
+from graphs.evaluation.summary import Evaluation, summarise
+from judges import Judge
+from judges.specs import JudgeSpecs, load_judges
+
+KIND = "evaluation"
+
+
+def _finish(folder: RunFolder, judges: list[Judge], drop_cut_off: bool, progress: bool) -> Evaluation:
+    sql = "SELECT count(*), min(json_extract(data, '$.error')) FROM results WHERE outcome = 'empty'"
+    count, advice = folder.query(sql).fetchone()
+    if count:
+        notify(f"{count} replies are empty. {advice}")
+    folder.note(drop_cut_off=drop_cut_off)
+    score_run(folder, judges, progress)
+    return summarise(folder, [judge.name for judge in judges])
+
+
+def evaluate(
+    experiment: Experiment,
+    out: str | Path | None = None,
+    judges: JudgeSpecs = None,
+    *,
+    concurrency: int | None = None,
+    drop_cut_off: bool = False,
+    progress: bool = False,
+) -> Evaluation:
+    """Run an experiment into the folder `out`, or resume it there. No finished call is made again.
+
+    Cases that fail are counted in the result's `unfinished`; they raise nothing.
+    """
+    if concurrency is not None and concurrency < 1:
+        raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
+    chosen = load_judges(judges)
+    with write_run(out or experiment.default_folder, KIND, experiment.settings) as folder:
+        generate(experiment, folder, concurrency, progress)
+        return _finish(folder, chosen, drop_cut_off, progress)
+
+
+def rescore(
+    run: str | Path, judges: JudgeSpecs = None, *, drop_cut_off: bool = False, progress: bool = False
+) -> Evaluation:
+    """Score a run's saved replies with other judges. It needs neither the provider nor the data file."""
+    with write_run(run, KIND, None) as folder:
+        return _finish(folder, load_judges(judges), drop_cut_off, progress)

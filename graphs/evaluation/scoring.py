@@ -1,0 +1,55 @@
+"""Score a run's saved replies."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from ecn_core.notices import notify
+from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
+from ecn_core.terminal import progress_bar
+from graphs.judging import unscorable
+from judges import Judge
+from judges.scoring import CHUNK
+
+
+def units_of(folder: RunFolder) -> Iterator[Unit]:
+    settings = folder.manifest["settings"]
+    for case in range(settings["data"]["cases"]):
+        for run in range(settings["runs"]):
+            yield from (Unit(name, run, case) for name in settings["pipelines"])
+
+
+def _register(folder: RunFolder, judge: Judge) -> None:
+    known = folder.manifest.get("judges", {})
+    record = {"model": judge.model, "revision": judge.revision(), "higher_is_better": judge.higher_is_better}
+    if known.get(judge.name, record) != record:
+        notify(
+            f"The judge '{judge.name}' has changed since it scored this run, so it scores all of it again."
+        )
+        folder.drop_scores(judge.name)
+    folder.note(judges={**known, judge.name: record})
+
+
+def _waiting(folder: RunFolder, judge: Judge) -> Iterator[Result]:
+    for unit in units_of(folder):
+        result = None if folder.score(judge.name, unit) else folder.result(unit)
+        if result and result.outcome != FAILED:
+            yield result
+
+
+def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool) -> None:
+    """Score what each judge has not scored yet, saving as it goes."""
+    queries = [case["query"] for case in folder.cases()]
+    for judge in judges:
+        _register(folder, judge)
+    for judge in judges:
+        [done] = folder.query("SELECT count(*) FROM scores WHERE judge = ?", judge.name).fetchone()
+        waiting = _waiting(folder, judge)
+        with progress_bar(progress) as bar:
+            task = bar.add_task(judge.name, total=folder.count_done(), completed=done)
+            while chunk := list(islice(waiting, CHUNK)):
+                scores = {result.unit: unscorable(judge, result.outcome) for result in chunk}
+                fit = [result for result in chunk if scores[result.unit] is None]
+                measured = judge.score([r.data["reply"] for r in fit], [queries[r.unit.case] for r in fit])
+                scores.update(zip((result.unit for result in fit), measured, strict=True))
+                folder.save_scores(judge.name, [(unit, s.as_dict()) for unit, s in scores.items() if s])
+                bar.advance(task, len(chunk))

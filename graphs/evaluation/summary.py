@@ -1,0 +1,99 @@
+"""What an evaluation found, read from its folder alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ecn_core.intervals import Floats, Interval
+from ecn_core.runs.folder import FAILED, RunFolder
+from graphs.evaluation.statistics import mean_and_spread, paired_difference
+
+PENDING = "pending"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One judge on one pipeline. `n` and `unscored` count replies; `difference` is from the baseline."""
+
+    pipeline: str
+    judge: str
+    mean: float | None
+    std: float | None
+    interval: Interval | None
+    n: int
+    unscored: int
+    higher_is_better: bool
+    difference: float | None
+    difference_interval: Interval | None
+    paired_cases: int
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens are None where the provider reported none. `seconds` adds up calls that ran side by side."""
+
+    pipeline: str
+    outcomes: dict[str, int]
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    out: str
+    cases: int
+    runs: int
+    baseline: str
+    drop_cut_off: bool
+    results: list[Figure]
+    usage: list[Usage]
+
+    @property
+    def unfinished(self) -> int:
+        """Replies that failed or were never tried. Running the job again attempts them."""
+        return sum(usage.outcomes.get(outcome, 0) for usage in self.usage for outcome in (FAILED, PENDING))
+
+
+def score_matrix(folder: RunFolder, pipeline: str, judge: str) -> Floats:
+    settings = folder.manifest["settings"]
+    matrix = np.full((settings["data"]["cases"], settings["runs"]), np.nan)
+    sql = """SELECT case_id, run, value FROM scores JOIN results USING (arm, run, case_id)
+        WHERE judge = ? AND arm = ? AND value IS NOT NULL AND NOT (? AND outcome = 'cut_off')"""
+    for case, run, value in folder.query(sql, judge, pipeline, folder.manifest.get("drop_cut_off", False)):
+        matrix[case, run] = value
+    return matrix
+
+
+def _usage(folder: RunFolder, pipeline: str, replies: int) -> Usage:
+    sql = "SELECT outcome, count(*) FROM results WHERE arm = ? GROUP BY outcome"
+    outcomes = dict(folder.query(sql, pipeline).fetchall())
+    if pending := replies - sum(outcomes.values()):
+        outcomes[PENDING] = pending
+    sql = """SELECT count(*), sum(json_extract(data, '$.input_tokens')),
+        sum(json_extract(data, '$.output_tokens')), total(json_extract(data, '$.seconds'))
+        FROM calls WHERE arm = ?"""
+    return Usage(pipeline, outcomes, *folder.query(sql, pipeline).fetchone())
+
+
+def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluation:
+    """The figures of `judges`, or of all that have scored the run."""
+    settings, known = folder.manifest["settings"], folder.manifest.get("judges", {})
+    pipelines, cases, runs = list(settings["pipelines"]), settings["data"]["cases"], settings["runs"]
+    baseline = "standard" if "standard" in pipelines else pipelines[0]
+    results = []
+    for pipeline in pipelines:
+        for judge in known if judges is None else judges:
+            scores = score_matrix(folder, pipeline, judge)
+            n = int(np.isfinite(scores).sum())
+            reference = None if pipeline == baseline else score_matrix(folder, baseline, judge)
+            difference = (None, None, 0) if reference is None else paired_difference(scores, reference)
+            direction = known[judge]["higher_is_better"]
+            results.append(
+                Figure(pipeline, judge, *mean_and_spread(scores), n, scores.size - n, direction, *difference)
+            )
+    usage = [_usage(folder, pipeline, cases * runs) for pipeline in pipelines]
+    drop_cut_off = folder.manifest.get("drop_cut_off", False)
+    return Evaluation(str(folder.path), cases, runs, baseline, drop_cut_off, results, usage)

@@ -1,0 +1,48 @@
+"""Calls that are saved as they finish, and replayed instead of repeated."""
+
+from dataclasses import asdict, replace
+
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelAuthenticationError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+)
+
+from ecn_core.errors import EcnError
+from ecn_core.runs.folder import RunFolder, Unit, digest
+from providers.base import Provider
+from providers.calls import Call, Completion, complete
+from providers.errors import CallError, ContextError, ProviderError
+
+
+async def _complete(call: Call) -> Completion:
+    """`complete`, with a passed-in model's errors sorted into those that stop a run and those that do not."""
+    try:
+        return await complete(call)
+    except EcnError:
+        raise
+    except (ModelAuthenticationError, ModelNotFoundError, ModelPermissionDeniedError) as error:
+        raise ProviderError(f"{type(error).__name__}. Check the chat model's key and name.") from error
+    except ContextOverflowError as error:
+        raise ContextError("The prompt is past the model's context. Shorten the message.") from error
+    except Exception as error:
+        raise CallError(f"{type(error).__name__}: {error}") from error
+
+
+class SavedCalls:
+    """The calls of one unit of a run, by step."""
+
+    def __init__(self, folder: RunFolder, unit: Unit, seed: int) -> None:
+        self._folder, self._unit, self._seed = folder, unit, seed
+        self._saved = folder.calls(unit)
+
+    async def __call__(self, stage: str, call: Call) -> Completion:
+        if saved := self._saved.get(stage):
+            return Completion(**{key: value for key, value in saved.items() if key != "prompt"})
+        if isinstance(call.model, Provider) and call.model.seeded:
+            seed = int(digest([self._seed, self._unit, stage])[:15], 16)
+            call = replace(call, settings={**call.settings, "seed": seed})
+        result = await _complete(call)
+        self._folder.save_call(self._unit, stage, {"prompt": call.messages[-1].text, **asdict(result)})
+        return result

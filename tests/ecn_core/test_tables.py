@@ -1,0 +1,131 @@
+import csv
+import io
+import json
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecn_core import InputError
+from ecn_core.tables import Column, Row, read_table, sample_rows
+
+COLUMNS = [Column("query", ("query", "message")), Column("who", ("who",), required=False)]
+RECORDS = [{"who": "José", "query": 'Café, "olé"; two\nlines'}, {"who": "", "query": "It’s 5 €"}]
+
+
+def written(records=RECORDS, header=("who", "query"), **dialect):
+    file = io.StringIO()
+    csv.writer(file, **dialect).writerows([header, *(record.values() for record in records)])
+    return file.getvalue()
+
+
+def workbook():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Notes on this file"])
+    sheet = book.create_sheet()
+    for row in ["Survey"], [], [None, "Who", "Query"], *([None, *record.values()] for record in RECORDS):
+        sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, *options):
+        (tmp_path / "t").write_bytes(data.encode() if isinstance(data, str) else data)
+        return [row.cells for row in read_table(tmp_path / "t", COLUMNS, *options)]
+
+    return read
+
+
+VARIANTS = {
+    "clean": written(),
+    "byte-order mark": written().encode("utf-8-sig"),
+    "cp1252": written().encode("cp1252"),
+    "utf-16 and tabs": written(delimiter="\t").encode("utf-16"),
+    "semicolons": written(delimiter=";"),
+    "sep line": "sep=|\r\n" + written(delimiter="|"),
+    "crlf inside cells": written(lineterminator="\n").replace("\n", "\r\n"),
+    "title and blank rows": "Query\n\nExported, today\n,\n" + written() + ",\n\n \n",
+    "other case and name": written(header=(" WHO", "Message ")),
+    "header repeated": written(RECORDS[:1]) + written(RECORDS[1:]),
+    "json": json.dumps(RECORDS, indent=1),
+    "json under a key": json.dumps({"data": RECORDS}),
+    "jsonl": "\n\n".join(json.dumps({**record, "meta": {"a": 1}}) for record in RECORDS),
+    "xlsx": workbook(),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_way_of_saving_gives_the_same_rows(read, caplog, name):
+    assert read(VARIANTS[name]) == RECORDS
+    assert ("cp1252" in caplog.text) == (name == "cp1252")
+
+
+def test_a_one_column_file_keeps_its_commas_and_empty_values(read):
+    assert read('query\nHello, there; you\n""\n\n"a\nb"\n') == [
+        {"query": t} for t in ("Hello, there; you", "", "a\nb")
+    ]
+
+
+def test_a_column_and_an_encoding_can_be_named(read):
+    assert read("query,Текст\nno,да\n".encode("cp1251"), {"query": "текст"}, "cp1251") == [{"query": "да"}]
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        ("", "is empty"),
+        ("who,query\n", "no rows"),
+        ("who,body\na,b\n", "found: who, body.*--column query=HEADER"),
+        ("who,query\na,b\nc,d,e\n", "line 3: 3 cells under 2"),
+        ("who,query\na,b,c\n", "line 2: 3 cells under 2"),
+        ('who,query\na,b\nc,"open\nd,e\n', "line 3: a quotation mark"),
+        ("who,query\na,first line\nsecond line\n", "line 3: one cell"),
+        ("query,Query\na,b\n", "two columns named"),
+        ('{"query": "a"}\n{"query": \n', "not valid JSON"),
+        ('{"query": "a"}\n{"query": ["b"]}', "line 2: 'query' is a list"),
+        ('{"query": "a"}\n[1]', "line 2: expected an object"),
+        ("query\n" + "a" * 100_001, "line 2.*over 100,000"),
+        ("query\na".encode("utf-16-le"), "--encoding utf-16-le"),
+        (b"PK\x03\x04broken", "no readable workbook"),
+    ],
+    ids=range(14),
+)
+def test_what_is_wrong_or_ambiguous_is_named(read, data, advice):
+    with pytest.raises(InputError, match=advice):
+        read(data)
+
+
+CELL = st.text('ab ,;|\t"\né{[', min_size=1).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(st.tuples(CELL, CELL), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-16"]),
+)
+def test_any_text_survives_any_dialect(tmp_path_factory, pairs, delimiter, encoding):
+    records = [{"who": who, "query": query} for who, query in pairs]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(written(records, delimiter=delimiter).encode(encoding))
+    assert [row.cells for row in read_table(path, COLUMNS)] == records
+
+
+def test_numbers_may_have_a_decimal_comma_unless_that_is_ambiguous():
+    assert [Row("", {"n": text}).number("n") for text in ("3,5", "−1", "0,125", "2e1")] == [
+        3.5,
+        -1,
+        0.125,
+        20,
+    ]
+    for text in ("1,234", "nan", "high", ""):
+        with pytest.raises(InputError, match="line 9"):
+            Row("line 9", {"n": text}).number("n")
+
+
+def test_a_sample_is_seeded_ordered_and_nested():
+    small, large = sample_rows(range(99), 5, 0), sample_rows(range(99), 20, 0)
+    assert small == sorted(small) == sample_rows(range(99), 5, 0) != sample_rows(range(99), 5, 1)
+    assert set(small) < set(large)
