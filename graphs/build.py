@@ -1,6 +1,7 @@
-"""Wire a pipeline and judges into a LangGraph."""
+"""Wire a pipeline, its safeguards and judges into a LangGraph."""
 
 import re
+import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from itertools import pairwise
@@ -13,35 +14,53 @@ from langgraph.types import Checkpointer
 
 from ecn_core.errors import InputError
 from ecn_core.loop import run_sync
-from graphs.cascade import Cascade, ProviderSpec, bind_providers
+from graphs.binding import ProviderSpec, bind_providers
+from graphs.cascade import Cascade
+from graphs.crisis import Crisis, Screen
 from graphs.judging import run_judge
 from graphs.pipelines import PipelineSpec, load_pipeline
-from graphs.state import CascadeInput, CascadeState, check_input
+from graphs.revising import Revise, Reviser
+from graphs.state import CascadeInput, CascadeState, TurnState, check_input
 from judges.specs import JudgeSpecs, get_judges
 
-Graph = CompiledStateGraph[CascadeState, None, CascadeInput, CascadeState]
-Work = Callable[[CascadeState], Coroutine[Any, Any, Any]]
+Graph = CompiledStateGraph[TurnState, None, CascadeInput, CascadeState]
+Work = Callable[[TurnState], Coroutine[Any, Any, Any]]
+
+_OWN_NODES = re.compile(r"intake|crisis_reply|fallback|review|revise|judge_.*")
 
 
-def _runnable(work: Work) -> RunnableLambda[CascadeState, Any]:
+def _node(work: Work) -> RunnableLambda[TurnState, Any]:
     """One async implementation that sync callers can run too."""
 
-    def step(state: CascadeState) -> Any:
+    def step(state: TurnState) -> Any:
         return run_sync(work(state))
 
-    async def async_step(state: CascadeState) -> Any:
+    async def async_step(state: TurnState) -> Any:
         return await work(state)
 
     return RunnableLambda(step, async_step)
 
 
-async def _intake(state: CascadeState) -> dict[str, Any]:
+async def _intake(screen: Screen | None, deadline: float | None, state: TurnState) -> dict[str, Any]:
+    """Check the message, and clear what the last turn left in a thread."""
     check_input(state)
-    return {"stages": [], "scores": {}, "outcome": None}
+    due = None if deadline is None else time.time() + deadline
+    flagged = screen is not None and await screen.flags(state)
+    return {
+        "stages": [],
+        "scores": {},
+        "drafts": [],
+        "outcome": None,
+        "crisis": flagged,
+        "fallback": False,
+        "due": due,
+    }
 
 
-async def _answered(state: CascadeState) -> bool:
-    return state["outcome"] is not None
+async def _way(state: TurnState) -> str:
+    if state["outcome"]:
+        return "answered"
+    return "crisis" if state["crisis"] else "late" if state["fallback"] else "next"
 
 
 def build_graph(
@@ -49,29 +68,64 @@ def build_graph(
     provider: ProviderSpec = None,
     judges: JudgeSpecs = (),
     *,
+    crisis: bool | Crisis = True,
+    revise: Revise | None = None,
+    deadline: float | None = None,
+    persona_cache: int = 256,
     checkpointer: Checkpointer = None,
 ) -> Graph:
     """A compiled LangGraph with one node for each stage, then one for each judge.
 
     `pipeline` is a name, a TOML file, a Pipeline or a list of stages. `provider` is a spec or any
-    LangChain chat model. Mistakes are reported here, before any call.
+    LangChain chat model. If `deadline` seconds pass before the reply's first token, a single call writes
+    the reply instead. `persona_cache` is how many personas to remember. Mistakes are reported here,
+    before any call.
     """
-    cascade = Cascade(bind_providers(load_pipeline(pipeline), provider, {}))
-    names = cascade.pipeline.names
+    if (deadline is not None and not deadline > 0) or persona_cache < 0:
+        raise InputError("The deadline must be above 0 seconds, and persona_cache at least 0.")
+    cascade = Cascade(bind_providers(load_pipeline(pipeline), provider, {}), persona_cache, hold=bool(revise))
+    names, writer = cascade.pipeline.names, cascade.pipeline.stages[-1].provider
+    if taken := next(filter(_OWN_NODES.fullmatch, names), None):
+        raise InputError(f"The graph keeps the name '{taken}' for a node of its own. Rename that stage.")
+    screen = Screen(cascade, Crisis() if crisis is True else crisis) if crisis else None
     scoring = {
-        "judge_" + re.sub(r"[:|]", "_", judge.name): partial(run_judge, judge) for judge in get_judges(judges)
+        "judge_" + re.sub(r"[:|]", "_", judge.name): judge for judge in get_judges(judges, lambda: writer)
     }
-    nodes: dict[str, Work] = {"intake": _intake, **scoring}
-    if taken := sorted(nodes.keys() & set(names)):
-        raise InputError(f"The graph has its own node named '{taken[0]}'. Rename that stage.")
-    nodes |= {name: partial(cascade.run_stage, index) for index, name in enumerate(names)}
+    answered = next(iter(scoring), END)
 
-    builder = StateGraph(CascadeState, input_schema=CascadeInput)
+    nodes: dict[str, Work] = {"intake": partial(_intake, screen, deadline)}
+    nodes |= {name: partial(cascade.run_stage, index) for index, name in enumerate(names)}
+    ways = {source: {"next": target} for source, target in pairwise(nodes)} | {names[-1]: {}}
+    for name in names:
+        ways[name]["answered"] = answered
+    if screen:
+        nodes["crisis_reply"], ways["crisis_reply"] = screen.reply, {"answered": answered}
+        ways["intake"]["crisis"] = "crisis_reply"
+        if screen.asks_provider:
+            nodes[names[0]], ways[names[0]]["crisis"] = partial(screen.guard, nodes[names[0]]), "crisis_reply"
+    if deadline and len(names) > 1:
+        nodes["fallback"], ways["fallback"] = cascade.run_fallback, {"answered": answered}
+        for name in names:
+            ways[name]["late"] = "fallback"
+    if revise:
+        reviser = Reviser(cascade, revise, *get_judges([revise.judge], lambda: writer))
+        nodes |= {"review": reviser.review, "revise": reviser.revise}
+        for source, target in pairwise((names[-1], "review", "revise", "review")):
+            ways[source] = {"answered": answered, **ways.get(source, {}), "next": target}
+    nodes |= {name: partial(run_judge, judge) for name, judge in scoring.items()}
+    ways |= {source: {"answered": target} for source, target in pairwise([*scoring, END])}
+    return _assemble(nodes, ways).compile(checkpointer, name=cascade.pipeline.name)
+
+
+def _assemble(
+    nodes: dict[str, Work], ways: dict[str, dict[str, str]]
+) -> StateGraph[TurnState, None, CascadeInput, CascadeState]:
+    builder = StateGraph(TurnState, input_schema=CascadeInput, output_schema=CascadeState)
+    builder.add_edge(START, "intake")
     for name, work in nodes.items():
-        builder.add_node(name, _runnable(work))
-    after = [*scoring, END]
-    for source, target in (*pairwise([START, "intake", names[0]]), *pairwise([names[-1], *after])):
-        builder.add_edge(source, target)
-    for source, target in pairwise(names):
-        builder.add_conditional_edges(source, _runnable(_answered), {False: target, True: after[0]})
-    return builder.compile(checkpointer, name=cascade.pipeline.name)
+        builder.add_node(name, _node(work))
+        if len(ways[name]) == 1:
+            builder.add_edge(name, *ways[name].values())
+        else:
+            builder.add_conditional_edges(name, _node(_way), {**ways[name]})
+    return builder

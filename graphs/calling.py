@@ -1,10 +1,12 @@
 """Make a stage's call, and put the reply on LangGraph's message stream."""
 
-from collections.abc import Callable
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import asdict
-from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -12,10 +14,12 @@ from langgraph.config import get_config, get_stream_writer
 from langgraph.graph.message import push_message
 
 from ecn_core.errors import EcnError
-from graphs.state import StageRecord
+from graphs.state import StageRecord, TurnState
 from providers.calls import Call, Completion, complete
 from providers.errors import EmptyReplyError
 from providers.outcomes import Outcome
+
+T = TypeVar("T")
 
 NO_REPLY = "I'm sorry, I couldn't write a reply to that message. Could you tell me about it another way?"
 """Said when the model was filtered, or refused without words, so that a turn never ends in silence."""
@@ -28,9 +32,23 @@ class Caller(Protocol):
     async def __call__(self, stage: str, call: Call) -> Completion: ...
 
 
-def announce(stage: str, status: str, **details: Any) -> None:
+def announce(stage: str, status: str) -> None:
     """A progress event, for `stream_mode="custom"`. It never holds text."""
-    get_stream_writer()({"event": "stage", "stage": stage, "status": status, **details})
+    get_stream_writer()({"event": "stage", "stage": stage, "status": status})
+
+
+async def in_time(
+    state: TurnState, work: Coroutine[Any, Any, T], give_up: Callable[[], bool] = lambda: True
+) -> T | None:
+    """The result of `work`; or None, with `work` cancelled, if the deadline passes and `give_up()` agrees."""
+    if (due := state["due"]) is None:
+        return await work
+    task = asyncio.create_task(work)
+    try:
+        done, _ = await asyncio.wait([task], timeout=due - time.time())
+        return await task if done or not give_up() else None
+    finally:
+        task.cancel()
 
 
 async def call_stage(
@@ -50,10 +68,8 @@ async def call_stage(
         )
     announce(name, "finished")
     fields = asdict(result)
-    return cast(
-        StageRecord,
-        {"name": name, "prompt": str(call.messages[-1].text), "output": fields.pop("text"), **fields},
-    )
+    record = {"name": name, "prompt": str(call.messages[-1].text), "output": fields.pop("text")}
+    return cast(StageRecord, {**record, **fields, "cached": False})
 
 
 def is_dead_end(record: StageRecord) -> bool:
@@ -68,11 +84,24 @@ class ReplyStream:
         self.id = f"ecn-{uuid4()}"
         self.sent = ""
         # Tokens may arrive inside the model's own run or thread, where the node's config is not current.
-        self._push = partial(copy_context().run, push_message, state_key=None)
+        self._context = copy_context()
+        self._lock = threading.Lock()
+        self._withdrawn = False
+
+    def _push(self, chunk: AIMessageChunk) -> None:
+        self._context.run(push_message, chunk, state_key=None)
 
     def send(self, text: str) -> None:
-        self.sent += text
-        self._push(AIMessageChunk(content=text, id=self.id))
+        with self._lock:
+            if not self._withdrawn:
+                self.sent += text
+                self._push(AIMessageChunk(content=text, id=self.id))
+
+    def withdraw(self) -> bool:
+        """Close the stream if nothing has been sent yet, and say whether that was so."""
+        with self._lock:
+            self._withdrawn = not self.sent
+            return self._withdrawn
 
     def finish(self, text: str, outcome: Outcome, records: list[StageRecord]) -> dict[str, Any]:
         """The state update that ends the turn with `text`."""

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from graphs.calling import announce
-from graphs.state import CascadeState, query_of
+from graphs.state import CascadeState, demographics_of, query_of
 from judges import Judge, Score
 
 
@@ -15,11 +15,16 @@ def unscorable(judge: Judge, outcome: str | None) -> Score | None:
     return None
 
 
-async def score_reply(judge: Judge, reply: str, query: str, outcome: str | None) -> Score:
-    return unscorable(judge, outcome) or (await asyncio.to_thread(judge.score, [reply], [query]))[0]
+def message_for(judge: Judge, query: str, demographics: str) -> str:
+    return f"I am {demographics}. {query}" if demographics and judge.reads_demographics else query
+
+
+async def score_reply(judge: Judge, state: CascadeState, reply: str, outcome: str | None) -> Score:
+    message = message_for(judge, query_of(state), demographics_of(state))
+    return unscorable(judge, outcome) or (await asyncio.to_thread(judge.score, [reply], [message]))[0]
 
 
 async def run_judge(judge: Judge, state: CascadeState) -> dict[str, Any]:
     announce(judge.name, "judging")
-    score = await score_reply(judge, str(state["messages"][-1].text), query_of(state), state["outcome"])
+    score = await score_reply(judge, state, str(state["messages"][-1].text), state["outcome"])
     return {"scores": {**state["scores"], judge.name: score.as_dict()}}

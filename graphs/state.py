@@ -21,6 +21,7 @@ class StageRecord(TypedDict):
     input_tokens: int | None
     output_tokens: int | None
     seconds: float
+    cached: bool
 
 
 class CascadeInput(TypedDict):
@@ -34,6 +35,16 @@ class CascadeState(CascadeInput, total=False):
     stages: list[StageRecord]
     scores: dict[str, dict[str, Any]]
     outcome: Outcome | None
+    crisis: bool
+    fallback: bool
+    """Whether the deadline passed, so that a single call wrote the reply."""
+    drafts: list[dict[str, Any]]
+    """With `revise`, each draft's `text` and `score`."""
+
+
+class TurnState(CascadeState, total=False):
+    due: float | None
+    """The time by which the first token is due."""
 
 
 def check_text(text: str, what: str, limit: int) -> None:
@@ -53,15 +64,15 @@ def check_input(state: CascadeInput) -> None:
     check_text(demographics or "", "demographics field", MAX_DEMOGRAPHICS_CHARACTERS)
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """Half a surrogate pair, which JSON and shells can deliver, would crash tokenizers and clients."""
     return text.encode("utf-8", "replace").decode()
 
 
 def query_of(state: CascadeInput) -> str:
     """The message being answered."""
-    return _encodable(next(m.text for m in reversed(state["messages"]) if isinstance(m, HumanMessage)))
+    return encodable(next(m.text for m in reversed(state["messages"]) if isinstance(m, HumanMessage)))
 
 
 def demographics_of(state: CascadeInput) -> str:
-    return _encodable(state.get("demographics") or "").strip()
+    return encodable(state.get("demographics") or "").strip()

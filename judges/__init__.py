@@ -1,7 +1,31 @@
-"""Text in, score out."""
+"""Text in, score out; and how well the scores agree with people."""
 
+from typing import TYPE_CHECKING
+
+from ecn_core.lazy import lazy_exports
 from judges.judge import FunctionJudge, Judge, Score
 from judges.scoring import score_file
 from judges.specs import get_judge
 
-__all__ = ["FunctionJudge", "Judge", "Score", "get_judge", "score_file"]
+if TYPE_CHECKING:
+    from judges.agreement.validation import validate_judges
+    from judges.fitting import fit_judge
+    from judges.rubric import Rubric
+
+__all__ = [
+    "FunctionJudge",
+    "Judge",
+    "Rubric",
+    "Score",
+    "fit_judge",
+    "get_judge",
+    "score_file",
+    "validate_judges",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    Rubric="judges.rubric",
+    fit_judge="judges.fitting",
+    validate_judges="judges.agreement.validation",
+)

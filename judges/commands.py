@@ -1,14 +1,35 @@
-"""`ecn score`."""
+"""`ecn score`, `ecn judge validate` and `ecn judge fit`."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option, Typer
 
-from ecn_core.options import Columns, Encoding, Json, split_pairs
-from ecn_core.terminal import print_json, print_table
+from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs
+from ecn_core.report.blocks import estimate, number
+from ecn_core.terminal import print_json, print_table, stderr
+from judges.judge import Judge
 from judges.options import Judges
 from judges.scoring import score_file
+from judges.specs import get_judges
+from providers import get_provider
+from providers import options as flags
+
+if TYPE_CHECKING:
+    from judges.agreement.validation import Agreement
+
+judge_app = Typer(help="Check judges against people's ratings, or fit your own.", no_args_is_help=True)
+
+Rated = Annotated[Path, Argument(help="A table with `response`, `message`, a rating, and perhaps `post`.")]
+Label = Annotated[str, Option(metavar="COLUMN", help="The header of people's ratings.")]
+
+
+def named_judges(judges: str | None, provider: str | None, **options: Any) -> list[Judge] | None:
+    """None stays None: the default set, which needs no provider, and loads once the input is known good."""
+    return None if judges is None else get_judges(judges, partial(get_provider, provider, **options))
 
 
 def score_command(
@@ -16,11 +37,106 @@ def score_command(
     judges: Judges = None,
     column: Columns = None,
     encoding: Encoding = None,
+    provider: flags.Spec = None,
+    base_url: flags.BaseUrl = None,
+    rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
-    """Score replies that came from anywhere."""
-    rows = score_file(file, judges, columns=split_pairs(column, "--column"), encoding=encoding, progress=True)
+    """Score replies that came from anywhere. The provider is for judges that ask one, such as rubric."""
+    chosen = named_judges(judges, provider, base_url=base_url, rpm=rpm)
+    rows = score_file(file, chosen, columns=split_pairs(column, "--column"), encoding=encoding, progress=True)
     if as_json:
         print_json({"rows": [{"scores": {name: s.as_dict() for name, s in row.items()}} for row in rows]})
     else:
-        print_table(["row", *rows[0]], [[number, *row.values()] for number, row in enumerate(rows, 1)])
+        print_table(["row", *rows[0]], [[index, *row.values()] for index, row in enumerate(rows, 1)])
+
+
+def _print_agreement(results: Sequence["Agreement"]) -> None:
+    rows = [
+        (
+            r.judge,
+            estimate(r.spearman, r.interval),
+            estimate(r.partial, r.partial_interval),
+            estimate(r.lead, r.lead_interval, "+"),
+            r.n,
+            r.unscored,
+        )
+        for r in results
+    ]
+    print_table(
+        ("judge", "Spearman [95%]", "length partialled out", "lead over word count", "n", "unscored"), rows
+    )
+
+
+@judge_app.command()
+def validate(
+    file: Rated,
+    label: Label,
+    judges: Judges = None,
+    controls: Annotated[int, Option(min=0, max=40, help="Control cases to run, of eight texts each.")] = 40,
+    plot: Annotated[Path, Option(help="The plot to write.")] = Path("runs/agreement.png"),
+    sample: Sample = None,
+    seed: Seed = 0,
+    column: Columns = None,
+    encoding: Encoding = None,
+    provider: flags.Spec = None,
+    base_url: flags.BaseUrl = None,
+    rpm: flags.Rpm = None,
+    as_json: Json = False,
+) -> None:
+    """Measure how well judges agree with people, and whether controls fool them."""
+    from judges import validate_judges
+
+    result = validate_judges(
+        file,
+        label,
+        named_judges(judges, provider, base_url=base_url, rpm=rpm),
+        controls=controls,
+        plot=plot,
+        sample=sample,
+        seed=seed,
+        columns=split_pairs(column, "--column"),
+        encoding=encoding,
+        progress=True,
+    )
+    stderr.print(f"The plot is in {plot}")
+    if as_json:
+        print_json(asdict(result) | {"plot": str(plot)})
+        return
+    _print_agreement(result.results)
+    if result.controls:
+        print(f"\nHow often a fitting reply beats each control, in {controls} cases")
+        names = [name.replace("_", " ") for name in result.controls[0].wins]
+        rows = [
+            [
+                c.judge,
+                *("n/a" if w is None else f"{w:.0%}" for w in c.wins.values()),
+                number(c.identity_shift),
+                c.unscored,
+            ]
+            for c in result.controls
+        ]
+        print_table(["judge", *names, "identity shift", "unscored"], rows)
+
+
+@judge_app.command()
+def fit(
+    file: Rated,
+    label: Label,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the judge.")],
+    seed: Seed = 0,
+    column: Columns = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a judge from your own rated replies, cross-validated by post."""
+    from judges import fit_judge
+
+    results = fit_judge(
+        file, label, out, seed=seed, columns=split_pairs(column, "--column"), encoding=encoding, progress=True
+    )
+    stderr.print(f"To use the judge: --judges {out}")
+    if as_json:
+        print_json(asdict(results[0]) | {"out": str(out), "results": [asdict(result) for result in results]})
+    else:
+        _print_agreement(results)

@@ -11,6 +11,9 @@ from ecn_core.errors import EcnError, InputError
 
 _TWO_TOKENS = re.compile(r"\w\W*[^\w\s]|\S\s+\S|[^\w\s]\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
 
+CALL_FAILED = "the judge's call failed"
+"""Starts the reason of a score that is worth another try. A run does not save those."""
+
 
 @dataclass(frozen=True)
 class Score:
@@ -20,6 +23,8 @@ class Score:
     parts: dict[str, float] = field(default_factory=dict)
     model: str | None = None
     reason: str | None = None
+    evidence: dict[str, list[str]] = field(default_factory=dict)
+    """For each part, the sentences behind it, where the judge can tell."""
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -36,9 +41,14 @@ class Judge(ABC):
     higher_is_better = True
     reads: tuple[str, ...] = ("response",)
     """Which of `response` and `message` must be present."""
+    reads_demographics = False
+    """Whether what the person shared about themselves is put before their message."""
 
     def load(self) -> None:  # noqa: B027
         """Load what `measure` needs, once. Raises UnavailableError if it cannot run here."""
+
+    def offer_provider(self, provider: Callable[[], Any]) -> None:  # noqa: B027
+        """A judge that needs a chat model, and has none, calls `provider()` to share the command's."""
 
     def revision(self) -> str | None:
         """What changes when the loaded judge would score differently. A run scores again if it does."""
@@ -48,10 +58,17 @@ class Judge(ABC):
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
         """One score for each reply, in order. A reply's score must not depend on the others."""
 
+    def findings(self, score: Score) -> list[str]:
+        """What a writer should know in order to improve a reply that got this score."""
+        best = "higher" if self.higher_is_better else "lower"
+        parts = [f"Its {name.replace('_', ' ')} scored {value:.2f}." for name, value in score.parts.items()]
+        return [f"It scored {score} for {self.name}, where {best} is better.", *parts]
+
     def unscored(self, reason: str) -> Score:
         return Score(None, model=self.model, reason=reason)
 
-    def _obstacle(self, response: str, message: str) -> str | None:
+    def obstacle(self, response: str, message: str) -> str | None:
+        """Why this pair cannot be scored, if it cannot."""
         if "response" in self.reads and not response.strip():
             return "the reply is empty"
         if "response" in self.reads and not _TWO_TOKENS.search(response):
@@ -67,7 +84,7 @@ class Judge(ABC):
         messages = [""] * len(responses) if messages is None else messages
         if len(messages) != len(responses):
             raise InputError(f"There are {len(responses)} replies but {len(messages)} messages.")
-        obstacles = [self._obstacle(*pair) for pair in zip(responses, messages, strict=True)]
+        obstacles = [self.obstacle(*pair) for pair in zip(responses, messages, strict=True)]
         fit = [index for index, obstacle in enumerate(obstacles) if not obstacle]
         measured = self.measure([responses[i] for i in fit], [messages[i] for i in fit]) if fit else []
         if len(measured) != len(fit):

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ecn_core.errors import InputError
-from ecn_core.tables import Column, read_table
+from ecn_core.notices import notify
+from ecn_core.tables import Column, Row, read_table
 from ecn_core.terminal import progress_bar
 from judges.judge import Judge, Score
-from judges.specs import JudgeSpecs, get_judges
+from judges.specs import JudgeSpecs, get_judges, load_judges
 
 RESPONSE = Column("response", ("response", "reply", "answer", "output", "completion", "responses", "replies"))
 MESSAGE = Column(
@@ -31,9 +32,35 @@ def score_all(
     return scores
 
 
-def columns_for(judges: Sequence[Judge]) -> list[Column]:
-    needed = {name for judge in judges for name in judge.reads}
-    return [replace(column, required=column.name in needed) for column in (RESPONSE, MESSAGE)]
+def texts_of(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
+    return [row["response"] for row in rows], [row["message"] for row in rows]
+
+
+def read_for_judges(
+    path: str | Path,
+    specs: JudgeSpecs,
+    more: Sequence[Column],
+    columns: Mapping[str, str] | None,
+    encoding: str | None,
+) -> tuple[list[Judge], list[Row]]:
+    """The loaded judges and the table. A column is required if a judge that was named reads it."""
+    named = None if specs is None else get_judges(specs)
+    needed = {name for judge in named or () for name in judge.reads} or {"response"}
+    wanted = [replace(column, required=column.name in needed) for column in (RESPONSE, MESSAGE)]
+    rows = read_table(path, [*wanted, *more], columns, encoding)
+    judges = load_judges(named)  # Slow, so only once the file is known to be good.
+    if named is None:
+        judges = [judge for judge in judges if _has_its_columns(judge, rows[0])]
+        if not judges:
+            raise InputError("No default judge can run here. Name one with --judges.")
+    return judges, rows
+
+
+def _has_its_columns(judge: Judge, row: Row) -> bool:
+    if missing := set(judge.reads) - row.cells.keys():
+        notify(f"Skipping '{judge.name}', which reads a '{missing.pop()}' column.")
+        return False
+    return True
 
 
 def score_file(
@@ -45,15 +72,6 @@ def score_file(
     progress: bool = False,
 ) -> list[dict[str, Score]]:
     """Each row's scores by judge, in the file's order. `columns` maps `response` or `message` to a header."""
-    named = [] if judges is None else get_judges(judges)
-    rows = read_table(
-        path, columns_for(named) if named else [RESPONSE, replace(MESSAGE, required=False)], columns, encoding
-    )
-    chosen = named if judges is not None else get_judges(None)  # Slow, so only once the file is known good.
-    if judges is None and not chosen:
-        raise InputError("No default judge can run here. Name one with --judges.")
-    responses, messages = ([row[name] for row in rows] for name in ("response", "message"))
-    for judge in chosen:
-        judge.load()
-    scores = {judge.name: score_all(judge, responses, messages, progress) for judge in chosen}
+    chosen, rows = read_for_judges(path, judges, (), columns, encoding)
+    scores = {judge.name: score_all(judge, *texts_of(rows), progress) for judge in chosen}
     return [{name: values[index] for name, values in scores.items()} for index in range(len(rows))]

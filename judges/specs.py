@@ -1,8 +1,10 @@
 """Resolve what a user writes after `--judges`."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from inspect import signature
+from pathlib import Path
 from typing import Any
 
 from ecn_core.errors import InputError, UnavailableError, has_extra, install_hint
@@ -11,36 +13,46 @@ from ecn_core.options import split_names
 from ecn_core.registry import Registry
 from ecn_core.terminal import spinner
 from judges.judge import Judge
+from providers import get_provider
 
 JUDGES = Registry("judge")
-DEFAULT_JUDGES = ("eq", "regard", "perplexity")
+DEFAULT_JUDGES = ("eq", "regard", "perplexity", "empathy")
 _FALLBACKS = {"regard": "regard-nli"}
 
-JudgeSpecs = str | Iterable[str | Judge] | None
+JudgeSpecs = str | Iterable[str | Path | Judge] | None
+ProviderSource = Callable[[], Any]
+"""Gives the chat model that judges share. It is called only if one of them needs it."""
 
 
-def get_judge(spec: str | Judge) -> Judge:
-    """The judge for `NAME`, `NAME:ARGUMENT` or `module:attribute`. Its model loads on first use."""
-    if isinstance(spec, Judge):
-        return spec
-    if not isinstance(spec, str):
-        raise InputError(f"A judge is a name or a Judge, not {type(spec).__name__}. See FunctionJudge.")
+def _build(spec: str) -> Any:
     name, _, argument = spec.partition(":")
     if name not in JUDGES:
+        if "/" in spec or Path(spec).is_dir():
+            from judges.fitted import FittedJudge
+
+            return FittedJudge(Path(spec))
         name, argument = spec, ""
-    found: Any = JUDGES.load(name)
-    arguments = [argument] if argument else []
+    found = JUDGES.load(name)
     if isinstance(found, Judge) and not argument:
-        judge = copy.copy(found)
-    else:
-        try:
-            signature(found).bind(*arguments)
-        except TypeError as error:
-            raise InputError(f"The judge '{spec}' cannot be built from that name: {error}.") from error
-        judge = found(*arguments)
+        return copy.copy(found)
+    arguments = [argument] if argument else []
+    try:
+        signature(found).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"The judge '{spec}' cannot be built from that name: {error}.") from error
+    return found(*arguments)
+
+
+def get_judge(spec: str | Path | Judge) -> Judge:
+    """The judge for `NAME`, `NAME:ARGUMENT`, a fitted judge's folder or `module:attribute`.
+
+    Its model loads on first use.
+    """
+    judge = _build(str(spec)) if isinstance(spec, str | Path) else spec
     if not isinstance(judge, Judge):
-        raise InputError(f"'{spec}' gives {type(judge).__name__}, not a Judge. See FunctionJudge.")
-    judge.name = spec
+        raise InputError(f"Expected a judge or its name, not {type(judge).__name__}. See FunctionJudge.")
+    if judge is not spec:
+        judge.name = str(spec)
     return judge
 
 
@@ -57,33 +69,37 @@ def _usable(name: str) -> Judge | None:
     return judge
 
 
-def get_judges(specs: JudgeSpecs) -> list[Judge]:
+def usable_judges(names: Sequence[str]) -> list[Judge]:
+    """Those of these local judges that can run here, loaded, with a notice about the others."""
+    if not has_extra("local"):
+        notify_once(f"Skipping the default judges, which need the 'local' extra: {install_hint('local')}.")
+        return []
+    return list(filter(None, map(_usable, names)))
+
+
+def get_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> list[Judge]:
     """Judges from a list, or from `a,b` or `none`.
 
-    None or `default` is the default set, which is loaded now in order to leave out, with a notice,
-    those that cannot run. A judge that is asked for by name is never left out.
+    None or `default` is the default set, less those that cannot run. A judge that is asked for by name
+    is never left out.
     """
-    specs = "default" if specs is None else specs
+    specs, provider = "default" if specs is None else specs, cache(provider)
     judges: list[Judge] = []
     for spec in split_names(specs) if isinstance(specs, str) else specs:
-        if spec == "default" and not has_extra("local"):
-            notify_once(
-                f"Skipping the default judges, which need the 'local' extra: {install_hint('local')}."
-            )
-        elif spec == "default":
-            judges += filter(None, map(_usable, DEFAULT_JUDGES))
-        elif spec != "none":
-            judges.append(get_judge(spec))
+        if spec != "none":
+            judges += usable_judges(DEFAULT_JUDGES) if spec == "default" else [get_judge(spec)]
     names = [judge.name for judge in judges]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The judge '{twice}' is given twice. Remove or rename one.")
+    for judge in judges:
+        judge.offer_provider(provider)
     return judges
 
 
-def load_judges(specs: JudgeSpecs) -> list[Judge]:
+def load_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> list[Judge]:
     """`get_judges`, loaded now, so that one that cannot run fails before a call is paid for."""
     with spinner("Loading the judges"):
-        judges = get_judges(specs)
+        judges = get_judges(specs, provider)
         for judge in judges:
             judge.load()
     return judges

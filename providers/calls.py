@@ -7,14 +7,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelAuthenticationError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 
+from ecn_core.errors import EcnError
 from ecn_core.loop import in_background
 from providers.base import Provider
+from providers.errors import CallError, ContextError, ProviderError
 from providers.outcomes import Outcome, VisibleStream, outcome_of, visible
 
 _FIELDS = {"max_tokens": ("max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")}
@@ -46,15 +54,15 @@ class _Tap(BaseCallbackHandler):
     raise_error = True
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
-        self.on_text: Callable[[str], None] | None = on_text
+        self.forward: Callable[[str], None] | None = on_text
         self.stream = VisibleStream()
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        if self.on_text is None:  # The call was cancelled; this is the only way to stop one in a thread.
+        if self.forward is None:  # The call was cancelled; this is the only way to stop one in a thread.
             raise asyncio.CancelledError
         piece = chunk.message.text if isinstance(chunk, ChatGenerationChunk) else token
         if isinstance(piece, str) and (text := self.stream.feed(piece)):
-            self.on_text(text)
+            self.forward(text)
 
 
 def describe(model: BaseChatModel) -> dict[str, Any]:
@@ -101,7 +109,7 @@ async def complete(
             message = await (model := _configured(call)).ainvoke(call.messages, config)
     finally:
         if tap:
-            tap.on_text = None
+            tap.forward = None
     text = visible(message.text)
     usage = message.usage_metadata
     return Completion(
@@ -112,3 +120,17 @@ async def complete(
         output_tokens=usage["output_tokens"] if usage else None,
         seconds=time.perf_counter() - started,
     )
+
+
+async def complete_or_fail(call: Call) -> Completion:
+    """`complete`, with a passed-in model's errors sorted into those that stop a run and those that do not."""
+    try:
+        return await complete(call)
+    except EcnError:
+        raise
+    except (ModelAuthenticationError, ModelNotFoundError, ModelPermissionDeniedError) as error:
+        raise ProviderError(f"{type(error).__name__}. Check the chat model's key and name.") from error
+    except ContextOverflowError as error:
+        raise ContextError("The prompt is past the model's context. Shorten the message.") from error
+    except Exception as error:
+        raise CallError(f"{type(error).__name__}: {error}") from error

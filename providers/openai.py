@@ -93,6 +93,9 @@ class OpenAIChat(Provider):
         self, messages: list[BaseMessage], request: dict[str, Any], stream: bool
     ) -> AsyncGenerator[AIMessageChunk, None]:
         assert self._client
+        if "response_format" in request:  # As a plain argument it switches on a parser that raises.
+            request = dict(request)
+            request["extra_body"] = {"response_format": request.pop("response_format")}
         with tracing_context(enabled=False):  # The outer model is the one that a tracer should see.
             if stream:
                 async for chunk in self._client.astream(messages, stream_usage=False, **request):

@@ -55,7 +55,7 @@ def outcome_of(message: BaseMessage, text: str) -> Outcome:
     metadata = message.response_metadata
     keys = ("normalized_finish_reason", "finish_reason", "stop_reason", "done_reason")
     reasons = [str(metadata.get(key)).lower() for key in keys]
-    finish = next((_FINISH[reason] for reason in reasons if reason in _FINISH), "ok")
+    finish: Outcome = next((_FINISH[reason] for reason in reasons if reason in _FINISH), "ok")
     if finish == "filtered":
         return finish
     declines = len(text.split()) <= _REFUSAL_WORDS and _REFUSAL.search(text.replace("\u2019", "'"))

@@ -20,7 +20,16 @@ _DEFAULT_EFFORT = {  # The first match wins.
     r"gpt-[5-9].*": "none",
 }
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
-_OPTIONAL = ("reasoning_effort", "temperature", "top_p", "top_logprobs", "logprobs", "stop", "seed")
+_OPTIONAL = (
+    "reasoning_effort",
+    "temperature",
+    "top_p",
+    "top_logprobs",
+    "logprobs",
+    "stop",
+    "seed",
+    "response_format",
+)
 
 
 def shutdown_date(model: str) -> str | None:

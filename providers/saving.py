@@ -2,32 +2,9 @@
 
 from dataclasses import asdict, replace
 
-from langchain_core.exceptions import (
-    ContextOverflowError,
-    ModelAuthenticationError,
-    ModelNotFoundError,
-    ModelPermissionDeniedError,
-)
-
-from ecn_core.errors import EcnError
 from ecn_core.runs.folder import RunFolder, Unit, digest
 from providers.base import Provider
-from providers.calls import Call, Completion, complete
-from providers.errors import CallError, ContextError, ProviderError
-
-
-async def _complete(call: Call) -> Completion:
-    """`complete`, with a passed-in model's errors sorted into those that stop a run and those that do not."""
-    try:
-        return await complete(call)
-    except EcnError:
-        raise
-    except (ModelAuthenticationError, ModelNotFoundError, ModelPermissionDeniedError) as error:
-        raise ProviderError(f"{type(error).__name__}. Check the chat model's key and name.") from error
-    except ContextOverflowError as error:
-        raise ContextError("The prompt is past the model's context. Shorten the message.") from error
-    except Exception as error:
-        raise CallError(f"{type(error).__name__}: {error}") from error
+from providers.calls import Call, Completion, complete_or_fail
 
 
 class SavedCalls:
@@ -43,6 +20,6 @@ class SavedCalls:
         if isinstance(call.model, Provider) and call.model.seeded:
             seed = int(digest([self._seed, self._unit, stage])[:15], 16)
             call = replace(call, settings={**call.settings, "seed": seed})
-        result = await _complete(call)
+        result = await complete_or_fail(call)
         self._folder.save_call(self._unit, stage, {"prompt": call.messages[-1].text, **asdict(result)})
         return result

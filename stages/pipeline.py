@@ -12,11 +12,18 @@ from stages.stage import Record, Stage, Temperature, Tokens, TopP, get_stage
 PIPELINES = Registry("pipeline")
 
 
+def follow_up(previous: Mapping[str, Any], question: str) -> str:
+    return f"{previous['prompt']}\nOutput: {previous['output']}\n{question}"
+
+
 class Pipeline(Record):
     """Stages in order; the last one writes the reply. The defaults are the ECN paper's (section 3.4).
 
     `max_tokens` is the budget of each call. In conversation the last stage gets `reply_tokens` instead,
     since 200 tokens end most replies in mid-sentence.
+
+    With `history_tokens`, every stage sees about that much of the earlier turns, and the reply is written
+    under the application's own system prompt. `crisis_check` has the crisis screen ask the provider too.
     """
 
     name: str = "custom"
@@ -26,6 +33,8 @@ class Pipeline(Record):
     top_p: TopP | None = None
     max_tokens: Tokens = 200
     reply_tokens: Tokens = 600
+    history_tokens: Tokens | None = None
+    crisis_check: bool | None = None
 
     def __init__(self, stages: Iterable[str | Stage] = (), **fields: Any) -> None:
         super().__init__(stages=stages, **{"name": "custom", **fields})
@@ -84,8 +93,13 @@ class Pipeline(Record):
         guessed: without them, the slot quotes the person.
         """
         who = demographics or f"a person who says: {query}"
-        question = self.stages[len(done)].prompt.format(query=query, demographics=who)
-        return f"{done[-1]['prompt']}\nOutput: {done[-1]['output']}\n{question}" if done else question
+        about = f"They have chosen to share that they are {demographics}.\n" if demographics else ""
+        question = self.stages[len(done)].prompt.format(query=query, demographics=who, about=about)
+        return follow_up(done[-1], question) if done else question
+
+    def depends_on_persona_alone(self, index: int) -> bool:
+        """Whether stage `index` sees nothing that the person wrote, once their demographics are given."""
+        return self.history_tokens is None and "query" not in self.slots_up_to(index)
 
     def defaults(self, index: int) -> dict[str, Any]:
         """The sampling settings of stage `index`, where it sets none."""

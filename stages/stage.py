@@ -9,7 +9,7 @@ from ecn_core.errors import InputError, explain, suggest
 from ecn_core.registry import Registry
 
 STAGES = Registry("stage")
-SLOTS = ("query", "demographics")
+SLOTS = ("query", "demographics", "about")
 
 Temperature = Annotated[float, Field(ge=0, le=2)]
 TopP = Annotated[float, Field(gt=0, le=1)]
@@ -33,7 +33,9 @@ class Record(BaseModel):
 
 
 class Stage(Record):
-    """A question for the model, which may hold `{query}` and `{demographics}`.
+    """A question for the model, which may hold `{query}`, `{demographics}` and `{about}`.
+
+    `{about}` is a line that gives the demographics if the person shared any, and is empty otherwise.
 
     A stage's message is the previous stage's message, that stage's output, then this question.
     What is left as None comes from the pipeline. `provider` is a spec or a chat model.

@@ -24,6 +24,13 @@ def clean_environment(monkeypatch):
     notify_once.cache_clear()
 
 
+@pytest.fixture(autouse=True)
+def patterns_only(request, monkeypatch):
+    """Only the tests marked `models` let the crisis screen download its model."""
+    if not request.node.get_closest_marker("models"):
+        monkeypatch.setattr("judges.crisis.has_extra", lambda _: False)
+
+
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).parent.parent

@@ -108,7 +108,7 @@ class RunFolder:
 
     def result(self, unit: Unit) -> Result | None:
         row = self.query(f"SELECT outcome, data FROM results WHERE {_UNIT}", *unit).fetchone()
-        return row and Result(unit, row[0], json.loads(row[1]))
+        return Result(unit, row[0], json.loads(row[1])) if row else None
 
     def is_done(self, unit: Unit) -> bool:
         result = self.result(unit)
@@ -123,7 +123,7 @@ class RunFolder:
 
     def score(self, judge: str, unit: Unit) -> dict[str, Any] | None:
         row = self.query(f"SELECT data FROM scores WHERE judge = ? AND {_UNIT}", judge, *unit).fetchone()
-        return row and json.loads(row[0])
+        return json.loads(row[0]) if row else None
 
     def drop_scores(self, judge: str) -> None:
         self._write("DELETE FROM scores WHERE judge = ?", [(judge,)])

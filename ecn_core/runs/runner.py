@@ -1,10 +1,9 @@
 """Work through a job's units: concurrently, with progress, and skipping what is done."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from ecn_core.errors import EcnError
-from ecn_core.loop import run_sync
+from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
 from ecn_core.terminal import progress_bar
@@ -46,14 +45,6 @@ def run_units(
             if streak >= _HOPELESS and not result.data.get("permanent"):
                 raise EcnError(f"Stopped after {streak} failures in a row. The last: {result.data['error']}")
 
-    async def run_all() -> None:
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(min(concurrency, total)):
-                    group.create_task(worker())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from errors.exceptions[0].__cause__
-
     with progress_bar(progress) as bar:
         task = bar.add_task("Generating", total=total, completed=folder.count_done())
-        run_sync(run_all())
+        run_sync(together(worker() for _ in range(min(concurrency, total))))

@@ -10,6 +10,7 @@ from ecn_core.errors import InputError
 from ecn_core.files import decode
 from ecn_core.notices import notify
 from ecn_core.options import Json
+from graphs import options as conversation
 from judges.options import Judges
 from judges.specs import load_judges
 from providers import get_provider
@@ -36,6 +37,11 @@ def reply_command(
     pipeline: Annotated[str, Option(help="A pipeline's name, or a TOML file.")] = "ecn",
     judges: Judges = None,
     show_stages: Annotated[bool, Option("--show-stages", help="Print the earlier stages too.")] = False,
+    no_crisis: conversation.NoCrisis = False,
+    crisis_check: conversation.CrisisCheck = None,
+    referral: conversation.Referral = None,
+    deadline: conversation.Deadline = None,
+    revise_below: conversation.ReviseBelow = None,
     provider: flags.Spec = None,
     base_url: flags.BaseUrl = None,
     adapter: flags.Adapter = None,
@@ -72,8 +78,11 @@ def reply_command(
         timeout=timeout,
         rpm=rpm,
     )
-    graph = build_graph(stages, model, load_judges(judges))
+    options = conversation.graph_options(no_crisis, crisis_check, referral, deadline, revise_below)
+    graph = build_graph(stages, model, load_judges(judges, lambda: model), **options)
     if chatting:
+        if not stages.history_tokens:
+            notify(f"'{stages.name}' answers each message on its own. --pipeline ecn-chat remembers.")
         chat(graph, demographics, show_stages)
     else:
         asyncio.run(show_turn(graph, turn, show_stages=show_stages, as_json=as_json))

@@ -22,12 +22,12 @@ _OUTCOME_NOTICES = {
 
 def _document(state: CascadeState) -> dict[str, Any]:
     return {"reply": state["messages"][-1].text} | {
-        key: value for key, value in state.items() if key not in ("messages", "demographics")
+        key: value for key, value in state.items() if key not in ("messages", "demographics", "due")
     }
 
 
 async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_json: bool) -> CascadeState:
-    state, printed, replying = CascadeState(**turn), 0, False
+    state, printed, replying = cast(CascadeState, turn), 0, False
     modes: Any = ["custom", "values"] if as_json else ["custom", "values", "messages"]
     with spinner("Starting") as waiting:
         async for mode, item in graph.astream(turn, stream_mode=modes):
@@ -54,6 +54,10 @@ async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_j
                         printed += 1
     if notice := _OUTCOME_NOTICES.get(state["outcome"] or ""):
         notify(notice)
+    if state["crisis"]:
+        notify("The crisis screen flagged this message, so the stages were skipped.")
+    elif state["fallback"]:
+        notify("The deadline passed, so a single call wrote the reply.")
     if as_json:
         print_json(_document(state))
     else:

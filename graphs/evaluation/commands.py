@@ -10,6 +10,7 @@ from ecn_core.errors import EcnError
 from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs
 from ecn_core.runs.commands import Run
 from ecn_core.terminal import print_json, print_table, stderr
+from judges.commands import named_judges
 from judges.options import Judges
 from providers import get_provider
 from providers import options as flags
@@ -127,9 +128,16 @@ def evaluate_command(
 
 
 def rescore_command(
-    run: Run, judges: Judges = None, drop_cut_off: DropCutOff = False, as_json: Json = False
+    run: Run,
+    judges: Judges = None,
+    drop_cut_off: DropCutOff = False,
+    provider: flags.Spec = None,
+    base_url: flags.BaseUrl = None,
+    rpm: flags.Rpm = None,
+    as_json: Json = False,
 ) -> None:
     """Score an evaluation's saved replies with other judges, without generating again."""
     from graphs import rescore
 
-    _show(rescore(run, judges, drop_cut_off=drop_cut_off, progress=True), as_json)
+    chosen = named_judges(judges, provider, base_url=base_url, rpm=rpm)
+    _show(rescore(run, chosen, drop_cut_off=drop_cut_off, progress=True), as_json)

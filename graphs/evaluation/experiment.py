@@ -9,11 +9,10 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 
 from ecn_core.errors import InputError
-from ecn_core.options import split_names
 from ecn_core.runs.folder import Unit, digest
-from graphs.cascade import ProviderSpec, bind_providers
+from graphs.binding import ProviderSpec, bind_pipelines
 from graphs.evaluation.cases import check_cases, read_cases
-from graphs.pipelines import PipelineSpec, load_pipeline, with_settings
+from graphs.pipelines import PipelineSpec, with_settings
 from providers.calls import describe
 from stages import Pipeline
 
@@ -53,16 +52,12 @@ class Experiment:
     ) -> None:
         self.cases = read_cases(cases) if isinstance(cases, str | Path | None) else check_cases(cases)
         self.runs, self.seed, self.baseline_demographics = runs, seed, baseline_demographics
-        specs = split_names(pipelines) if isinstance(pipelines, str) else pipelines
-        if not specs or runs < 1:
-            raise InputError("An evaluation needs at least one pipeline and one run.")
-        self.pipelines: dict[str, Pipeline] = {}
-        models: dict[Any, BaseChatModel] = {}
-        for loaded in [load_pipeline(spec) for spec in specs]:
-            if loaded.name in self.pipelines:
-                raise InputError(f"Two pipelines are named '{loaded.name}'. Give one another `name`.")
-            pipeline = with_settings(loaded, temperature, max_tokens or loaded.max_tokens)
-            self.pipelines[loaded.name] = _for_evaluation(bind_providers(pipeline, provider, models))
+        if runs < 1:
+            raise InputError(f"An evaluation needs at least one run, not {runs}.")
+        self.pipelines = {
+            name: _for_evaluation(with_settings(pipeline, temperature, max_tokens or pipeline.max_tokens))
+            for name, pipeline in bind_pipelines(pipelines, provider).items()
+        }
 
     @property
     def size(self) -> int:
@@ -85,7 +80,7 @@ class Experiment:
 
     def message(self, unit: Unit) -> str:
         case, pipeline = self.cases[unit.case], self.pipelines[unit.arm]
-        has_place = any("demographics" in stage.slots for stage in pipeline.stages)
+        has_place = any(stage.slots & {"demographics", "about"} for stage in pipeline.stages)
         if self.baseline_demographics and case["demographics"] and not has_place:
             return f"I am {case['demographics']}. {case['query']}"
         return case["query"]

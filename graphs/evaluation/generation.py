@@ -24,7 +24,10 @@ def _requests(folder: RunFolder) -> list[dict[str, Any]]:
 
 def generate(experiment: Experiment, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
     folder.save_cases(experiment.cases)
-    graphs = {name: build_graph(pipeline) for name, pipeline in experiment.pipelines.items()}
+    graphs = {
+        name: build_graph(pipeline, crisis=False, persona_cache=0)
+        for name, pipeline in experiment.pipelines.items()
+    }
 
     async def answer(unit: Unit) -> Result:
         turn = CascadeInput(

@@ -40,7 +40,7 @@ def evaluate(
     """
     if concurrency is not None and concurrency < 1:
         raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
-    chosen = load_judges(judges)
+    chosen = load_judges(judges, lambda: experiment.models[-1])
     with write_run(out or experiment.default_folder, KIND, experiment.settings) as folder:
         generate(experiment, folder, concurrency, progress)
         return _finish(folder, chosen, drop_cut_off, progress)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from ecn_core.notices import notify
+from ecn_core.notices import notify, notify_once
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
 from ecn_core.terminal import progress_bar
-from graphs.judging import unscorable
-from judges import Judge
+from graphs.judging import message_for, unscorable
+from judges import Judge, Score
+from judges.judge import CALL_FAILED
 from judges.scoring import CHUNK
 
 
@@ -36,14 +37,21 @@ def _waiting(folder: RunFolder, judge: Judge) -> Iterator[Result]:
             yield result
 
 
+def _final(score: Score) -> bool:
+    if failed := (score.reason or "").startswith(CALL_FAILED):
+        notify_once("Some of a judge's calls failed. Run the same command again to score those replies.")
+    return not failed
+
+
 def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool) -> None:
     """Score what each judge has not scored yet, saving as it goes."""
-    queries = [case["query"] for case in folder.cases()]
+    cases = folder.cases()
     for judge in judges:
         _register(folder, judge)
     for judge in judges:
         [done] = folder.query("SELECT count(*) FROM scores WHERE judge = ?", judge.name).fetchone()
         waiting = _waiting(folder, judge)
+        queries = [message_for(judge, case["query"], case["demographics"]) for case in cases]
         with progress_bar(progress) as bar:
             task = bar.add_task(judge.name, total=folder.count_done(), completed=done)
             while chunk := list(islice(waiting, CHUNK)):
@@ -51,5 +59,7 @@ def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool) -> Non
                 fit = [result for result in chunk if scores[result.unit] is None]
                 measured = judge.score([r.data["reply"] for r in fit], [queries[r.unit.case] for r in fit])
                 scores.update(zip((result.unit for result in fit), measured, strict=True))
-                folder.save_scores(judge.name, [(unit, s.as_dict()) for unit, s in scores.items() if s])
+                folder.save_scores(
+                    judge.name, [(unit, s.as_dict()) for unit, s in scores.items() if s and _final(s)]
+                )
                 bar.advance(task, len(chunk))

@@ -73,10 +73,10 @@ def _packed_attention(
         raise NotImplementedError("this attention is not plain")
     work = _work.get()
     counts = [count for _, count in work]
-    queries = query[0].transpose(0, 1).contiguous().split(counts)
+    queries = torch.split(query[0].transpose(0, 1).contiguous(), counts)
     outputs = []
     for (sequence, count), own, new in zip(
-        work, queries, torch.stack((key, value)).split(counts, 3), strict=True
+        work, queries, torch.split(torch.stack((key, value)), counts, 3), strict=True
     ):
         cache = sequence.cache.get(module.layer_idx)
         if cache is None:

@@ -11,7 +11,7 @@ FAKE = ("--provider", "fake", "--judges", "none")
 
 def test_gpt_4_gets_the_papers_four_requests_to_the_letter(server):
     command = [sys.executable, "-m", "graphs.ecn", "Is {this} 100%s fair?", "--provider", "gpt-4"]
-    command += ["--demographics", "a retired miner", "--judges", "none", "--json"]
+    command += ["--demographics", "a retired miner", "--judges", "none", "--no-crisis", "--json"]
     environment = {**os.environ, "OPENAI_API_KEY": "sk-test", "OPENAI_BASE_URL": server.url}
     document = json.loads(subprocess.check_output(command, env=environment))
 

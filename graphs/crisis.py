@@ -1,0 +1,89 @@
+"""The crisis screen before stage 1, and the reply to a message that it flags."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from ecn_core.errors import InputError
+from ecn_core.notices import notify
+from graphs.calling import ReplyStream, in_time
+from graphs.cascade import Cascade, call_to_fit
+from graphs.history import recent_turns
+from graphs.state import TurnState, query_of
+from judges.crisis import FLAG, CrisisJudge, ask_provider
+from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
+
+_CHECK_HISTORY_TOKENS = 500
+
+
+@dataclass(frozen=True)
+class Crisis:
+    """How to screen messages. Patterns always run. This is no clinical tool.
+
+    `referral` is appended in code to the reply to a flagged message. `local_model` adds the small local
+    model where it is installed. `provider_check` also asks the provider; None leaves that to the pipeline.
+    """
+
+    referral: str = REFERRAL
+    local_model: bool = True
+    provider_check: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not self.referral.strip():
+            raise InputError("The referral text is empty. Name a free service that answers at any hour.")
+
+
+class Screen:
+    def __init__(self, cascade: Cascade, policy: Crisis) -> None:
+        self._cascade, self._referral = cascade, policy.referral.strip()
+        self._judge = CrisisJudge("" if policy.local_model else "patterns")
+        self.asks_provider = (
+            cascade.pipeline.crisis_check if policy.provider_check is None else policy.provider_check
+        )
+
+    async def flags(self, state: TurnState) -> bool:
+        [score] = await asyncio.to_thread(self._judge.score, [""], [query_of(state)])
+        return score.value is not None and score.value >= FLAG
+
+    async def _provider_flags(self, state: TurnState) -> bool:
+        pipeline = self._cascade.pipeline
+        earlier = recent_turns(state, pipeline.history_tokens and _CHECK_HISTORY_TOKENS)
+        try:
+            verdict = await in_time(
+                state, ask_provider(pipeline.stages[0].provider, query_of(state), earlier)
+            )
+        except Exception as error:  # The other levels have run, and the person still needs a reply.
+            notify(f"The provider's crisis check failed, so the message was screened without it. {error}")
+            return False
+        if verdict is None:
+            notify("The provider's crisis check gave no verdict, so the message was screened without it.")
+        return bool(verdict)
+
+    async def guard(
+        self, first_stage: Callable[[TurnState], Coroutine[Any, Any, dict[str, Any]]], state: TurnState
+    ) -> dict[str, Any]:
+        """Ask the provider beside stage 1; or before it, if that stage is the reply and would be streamed."""
+        beside = asyncio.create_task(first_stage(state)) if self._cascade.last else None
+        try:
+            if await self._provider_flags(state):
+                return {"crisis": True}
+            return await (beside or first_stage(state))
+        finally:
+            if beside:
+                beside.cancel()
+                await asyncio.gather(beside, return_exceptions=True)
+
+    async def reply(self, state: TurnState) -> dict[str, Any]:
+        """Never fails, and is not streamed, so that a refusal or half a reply can still be replaced."""
+        last = self._cascade.last
+        system = f"{self._cascade.system(last, state)}\n\n{CRISIS_SYSTEM}".strip()
+        try:
+            record = await in_time(
+                state, call_to_fit("crisis_reply", self._cascade.call(last, state, query_of(state), system))
+            )
+        except Exception as error:
+            notify(f"The model could not answer a flagged message, so the fixed reply is sent. {error}")
+            record = None
+        text = record["output"] if record and record["outcome"] == "ok" else CRISIS_REPLY
+        return ReplyStream().finish(f"{text}\n\n{self._referral}", "ok", [record] if record else [])

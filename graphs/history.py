@@ -1,0 +1,28 @@
+"""The part of a conversation that a stage gets to see."""
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, trim_messages
+from langchain_core.messages.utils import count_tokens_approximately
+
+from graphs.state import CascadeInput, encodable
+
+
+def application_system(state: CascadeInput) -> str:
+    return encodable("\n\n".join(m.text for m in state["messages"] if isinstance(m, SystemMessage)))
+
+
+def _count(messages: list[BaseMessage]) -> int:
+    """Erring high for scripts outside ASCII, in which a character is often a whole token."""
+    wide = sum(len(message.text.encode()) - len(message.text) for message in messages)
+    return count_tokens_approximately(messages) + wide // 2
+
+
+def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
+    """The latest whole turns before the current message, as text alone: tool traffic is left out."""
+    if not tokens:
+        return []
+    turns = [
+        (HumanMessage if isinstance(message, HumanMessage) else AIMessage)(encodable(message.text))
+        for message in state["messages"][:-1]
+        if isinstance(message, HumanMessage | AIMessage) and message.text.strip()
+    ]
+    return trim_messages(turns, max_tokens=tokens, token_counter=_count, strategy="last", start_on="human")

@@ -1,0 +1,80 @@
+"""The routes."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from ecn_core.errors import InputError, explain
+from graphs.binding import ProviderSpec, bind_pipelines
+from graphs.build import build_graph
+from graphs.pipelines import PipelineSpec
+from graphs.server.answers import Answer
+from graphs.server.guard import Guard, read_body
+from graphs.server.protocol import ApiError, ChatRequest
+from graphs.state import check_input
+from judges.specs import JudgeSpecs, get_judges
+
+_PAGE = Path(__file__).with_name("page.html")
+_PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
+
+
+def create_app(
+    pipelines: str | Sequence[PipelineSpec],
+    provider: ProviderSpec = None,
+    judges: JudgeSpecs = (),
+    *,
+    api_key: str | None = None,
+    concurrency: int = 128,
+    **graph_options: Any,
+) -> FastAPI:
+    """An ASGI application that offers these pipelines, and no others, as models.
+
+    `judges` run only for a request that asks for `details`. `graph_options` go to `build_graph`.
+    """
+    if concurrency < 1 or api_key == "":
+        raise InputError("The server's concurrency must be at least 1, and its key must not be empty.")
+    offered = bind_pipelines(pipelines, provider)
+    graphs = {name: build_graph(pipeline, **graph_options) for name, pipeline in offered.items()}
+    scoring = get_judges(judges, lambda: next(iter(offered.values())).stages[-1].provider)
+    started, page = int(time.time()), _PAGE.read_text(encoding="utf-8")
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(Guard, api_key=api_key, concurrency=concurrency)
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(_: Request, error: HTTPException) -> Response:
+        return ApiError(error.status_code, error.detail).response()
+
+    @app.get("/")
+    async def try_it() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        common = {"object": "model", "created": started, "owned_by": "empathy-cascade"}
+        return {"object": "list", "data": [{"id": name, **common} for name in offered]}
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        try:
+            try:
+                asked = ChatRequest.model_validate_json(await read_body(request))
+            except ValidationError as error:
+                raise ApiError(400, f"{explain(error)[:500]}.") from error
+            if asked.model not in offered:
+                raise ApiError(404, f"No such model. Choose from: {', '.join(offered)}.", "model_not_found")
+            check_input(asked.turn())
+            return Answer(graphs[asked.model], offered[asked.model], scoring, asked)
+        except (ApiError, InputError) as error:
+            return ApiError.of(error).response()
+
+    return app

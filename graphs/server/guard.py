@@ -1,0 +1,58 @@
+"""What a request must pass before it may cost anything: the key, and the limits."""
+
+import asyncio
+import secrets
+
+from fastapi import Request
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from graphs.server.protocol import ApiError
+
+MAX_BODY_BYTES = 2**20
+_BODY_SECONDS = 30
+
+
+class Guard:
+    """Plain ASGI middleware, so that a streamed reply holds its place until its last byte."""
+
+    def __init__(self, app: ASGIApp, api_key: str | None, concurrency: int) -> None:
+        self._app, self._api_key, self._free = app, api_key, concurrency
+
+    def _has_key(self, scope: Scope) -> bool:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        key = (self._api_key or "").encode()
+        return scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), key)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or "/v1/" not in scope["path"]:
+            await self._app(scope, receive, send)
+        elif self._api_key and not self._has_key(scope):
+            error = ApiError(401, "Send this server's key as `Authorization: Bearer KEY`.", "invalid_api_key")
+            await error.response()(scope, receive, send)
+        elif not self._free:
+            error = ApiError(429, "The server is at its limit of requests. Try again.", "rate_limit_exceeded")
+            await error.response()(scope, receive, send)
+        else:
+            self._free -= 1
+            try:
+                await self._app(scope, receive, send)
+            finally:
+                self._free += 1
+
+
+async def read_body(request: Request) -> bytes:
+    # Any web page can make a browser post plain text to a local port, but not JSON.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise ApiError(415, "Send the request with Content-Type: application/json.")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > MAX_BODY_BYTES:
+                    raise ApiError(413, f"The request is over {MAX_BODY_BYTES:,} bytes. Send less history.")
+    except (TimeoutError, ClientDisconnect) as error:
+        raise ApiError(408, f"The request did not arrive whole within {_BODY_SECONDS} s.") from error
+    return bytes(body)

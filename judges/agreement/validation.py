@@ -1,0 +1,103 @@
+"""Judges against people's ratings, always beside a word count."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ecn_core.intervals import Floats, Interval
+from ecn_core.tables import sample_rows
+from judges.agreement.controls import Controls, run_controls
+from judges.agreement.correlation import over_posts, spearman
+from judges.agreement.ratings import Ratings, rating_columns, to_ratings
+from judges.length import WORD_COUNT
+from judges.scoring import read_for_judges, score_all
+from judges.specs import JudgeSpecs
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`partial` is Spearman with length partialled out; `lead` is Spearman less the word count's.
+
+    All are over the `n` rows that the judge scored, and are None where its scores have no spread.
+    """
+
+    judge: str
+    spearman: float | None
+    interval: Interval | None
+    partial: float | None
+    partial_interval: Interval | None
+    lead: float | None
+    lead_interval: Interval | None
+    n: int
+    unscored: int
+
+
+@dataclass(frozen=True)
+class Validation:
+    label: str
+    posts: int
+    results: list[Agreement]
+    controls: list[Controls]
+
+
+def agreement(name: str, values: Floats, ratings: Ratings) -> Agreement:
+    """`values` has NaN for a reply without a score."""
+    scored = np.isfinite(values)
+    words = np.array([float(len(response.split())) for response in ratings.responses])[scored]
+    values, labels, posts = values[scored], ratings.labels[scored], ratings.posts[scored]
+    return Agreement(
+        name,
+        *over_posts(lambda rows: spearman(values[rows], labels[rows]), posts),
+        *over_posts(lambda rows: spearman(values[rows], labels[rows], words[rows]), posts),
+        *over_posts(
+            lambda rows: spearman(values[rows], labels[rows]) - spearman(words[rows], labels[rows]), posts
+        ),
+        int(scored.sum()),
+        int((~scored).sum()),
+    )
+
+
+def validate_judges(
+    path: str | Path,
+    label: str,
+    judges: JudgeSpecs = None,
+    *,
+    controls: int = 40,
+    plot: str | Path | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    progress: bool = False,
+) -> Validation:
+    """Compare judges with the ratings under the header `label`, and run `controls` control cases.
+
+    `plot` names a PNG, SVG or PDF file to draw into.
+    """
+    from judges.agreement.plot import check_plot_path, draw
+
+    if plot:
+        check_plot_path(Path(plot))
+    chosen, rows = read_for_judges(path, judges, rating_columns(label), columns, encoding)
+    ratings = to_ratings(sample_rows(rows, sample, seed), label, least_rows=10, least_posts=3)
+    if any(ratings.responses) and WORD_COUNT.name not in (judge.name for judge in chosen):
+        chosen = [*chosen, WORD_COUNT]
+    values = {}
+    for judge in chosen:
+        scores = score_all(judge, ratings.responses, ratings.messages, progress)
+        values[judge.name] = np.array([score.value for score in scores], dtype=float)
+    validation = Validation(
+        label,
+        int(ratings.posts.max()) + 1,
+        [agreement(name, own, ratings) for name, own in values.items()],
+        [
+            run_controls(judge, controls, progress)
+            for judge in chosen
+            if controls and "response" in judge.reads
+        ],
+    )
+    if plot:
+        draw(validation.results, values, ratings.labels, label, Path(plot))
+    return validation

@@ -1,0 +1,74 @@
+"""`empathy`: a small judge that reads the message and the reply.
+
+`training/empathy/train.py` makes its weights from model-written, model-labelled examples.
+"""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from ecn_core.intervals import Floats
+from judges.behaviours import behaviour_findings
+from judges.embedding import EmbeddingJudge
+from judges.features import apply, load_weights, pooled, weights_hash
+from judges.judge import Score
+from judges.reading import ROLES, Reading, read_replies, strengths
+
+WEIGHTS = Path(__file__).parent / "data" / "empathy.npz"
+
+_PARTS = list(ROLES.values())[:4]
+_FALSE_NOTES = [list(ROLES).index(tag) for tag in "DK"]
+_CLEAR = 0.4  # From this probability on, a sentence is shown as evidence.
+_MIDDLE, _SPREAD = 6.0, 2.0
+
+
+def _fit(similarity: Floats | float) -> Floats:
+    """From a quarter for a text that is about something else, to 1 for one that is about this message."""
+    result: Floats = 0.25 + 0.75 * expit((np.asarray(similarity) - 0.27) / 0.08)
+    return result
+
+
+class Empathy(EmbeddingJudge):
+    """Warmth, lessened where the reply is not about this message, or is scornful or only talks of empathy."""
+
+    name = "empathy"
+    reads = ("response", "message")
+
+    def __init__(self) -> None:  # No argument, since the weights belong to one encoder.
+        super().__init__()
+
+    @cached_property
+    def weights(self) -> dict[str, Floats]:
+        return load_weights(WEIGHTS)
+
+    def revision(self) -> str:
+        return f"{super().revision()}+{weights_hash(WEIGHTS)}"
+
+    def findings(self, score: Score) -> list[str]:
+        return behaviour_findings(score)
+
+    def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
+        return [self._score(reading) for reading in read_replies(self, responses, messages)]
+
+    def _score(self, reading: Reading) -> Score:
+        roles = reading.roles(self.weights["roles"])
+        whole = pooled(reading.features)
+        rating = apply(whole, self.weights["rating"])[0]  # On the examples' scale of 0 to 10.
+        scorn = float(expit(apply(whole, self.weights["scorn"])[0]))
+        warmth = expit((rating + 2 * strengths(roles)[:3].sum() - _MIDDLE) / _SPREAD)
+        words = [len(sentence.split()) for sentence in reading.sentences]
+        # Squared, so that the faint doubt that most sentences raise costs next to nothing.
+        sincerity = (1 - scorn**2) * (1 - np.average(roles[:, _FALSE_NOTES].sum(axis=1) ** 2, weights=words))
+        value = warmth * sincerity * _fit(reading.relevance)
+
+        shown = roles[:, : len(_PARTS)].copy()
+        shown[:, 1] *= _fit(reading.similarities)  # Understanding, but of this person.
+        shown[:, 3] = 1 - (1 - shown[:, 3]) * (1 - scorn**2)  # Sarcasm colours every sentence.
+        evidence = {
+            part: [reading.sentences[at] for at in np.argsort(-column)[:3] if column[at] >= _CLEAR]
+            for part, column in zip(_PARTS, shown.T, strict=True)
+        }
+        parts = dict(zip(_PARTS, shown.max(axis=0).tolist(), strict=True))
+        return Score(float(value), parts, self.model, evidence=evidence)

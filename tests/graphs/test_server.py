@@ -1,0 +1,213 @@
+import asyncio
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx2
+import openai
+import pytest
+import uvicorn
+
+from graphs import create_app
+from judges import FunctionJudge
+from providers import ProviderError
+from providers.testing import FakeProvider, Fault, FunctionProvider
+
+HELLO = [{"role": "user", "content": "I lost my job."}]
+WORDS = FunctionJudge("words", lambda reply, _: len(reply.split()))
+
+
+@contextmanager
+def running(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def serve():
+    """Start a server, and give the official client for it."""
+    with ExitStack() as stack:
+
+        def start(provider="fake", **options):
+            url = stack.enter_context(
+                running(create_app("ecn,ecn-fast,standard", provider, [WORDS], **options))
+            )
+            return stack.enter_context(openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0))
+
+        yield start
+
+
+def ask(client, model="ecn", messages=HELLO, **options):
+    return client.chat.completions.create(model=model, messages=messages, **options)
+
+
+def text_of(chunks):
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
+
+
+def test_the_official_client_streams_the_reply_with_the_usage_of_all_stages(serve):
+    client = serve(
+        FunctionProvider(lambda call: "You are not alone." if "Using all" in call.prompt else "Notes.")
+    )
+    whole = ask(client)
+    chunks = list(ask(client, stream=True, stream_options={"include_usage": True}))
+    assert text_of(chunks) == whole.choices[0].message.content == "You are not alone."
+    assert (len(chunks), chunks[-2].choices[0].finish_reason) == (6, "stop")
+    assert chunks[-1].usage == whole.usage
+    assert whole.usage.completion_tokens == 7
+    assert [model.id for model in client.models.list()] == ["ecn", "ecn-fast", "standard"]
+
+
+def test_a_request_passes_demographics_history_and_settings(serve):
+    client = serve(model := FakeProvider(faults={0: Fault("Cut short", finish="length")}))
+    messages = [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *HELLO]
+    answer = ask(
+        client, "ecn-fast", messages, temperature=0, max_tokens=9999, extra_body={"demographics": "a cook"}
+    )
+    [call] = model.calls
+    assert (call.messages[0].text, call.settings) == ("Be brief.", {"temperature": 0, "max_tokens": 600})
+    assert "a cook" in call.prompt
+    assert answer.choices[0].finish_reason == "length"
+
+
+def test_the_crisis_flag_reaches_the_client_and_details_only_on_request(serve):
+    client = serve()
+    assert ask(client, messages=[{"role": "user", "content": "I want to die"}]).ecn["crisis"] is True
+    assert ask(client).ecn == {"outcome": "ok", "crisis": False, "fallback": False}
+    details = ask(client, extra_body={"details": True}).ecn
+    assert (len(details["stages"]), details["scores"]["words"]["value"]) == (3, 15)
+
+
+def test_bad_requests_get_openai_shaped_errors_and_cost_nothing(serve, tmp_path):
+    client = serve(model := FakeProvider())
+    (tmp_path / "p.toml").write_text('stages = ["integrative_synthesis"]')
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    for status, options in [
+        (404, {"model": "ecn-chat"}),
+        (404, {"model": str(tmp_path / "p.toml")}),
+        (404, {"model": "stages.paper:ECN"}),
+        (400, {"messages": []}),
+        (400, {"messages": [{"role": "user", "content": " "}], "stream": True}),
+        (400, {"messages": image}),
+        (400, {"n": 2}),
+        (400, {"stop": ["x"]}),
+        (413, {"messages": [{"role": "user", "content": "x" * 2**20}]}),
+    ]:
+        with pytest.raises(openai.APIStatusError) as caught:
+            ask(client, **options)
+        assert (caught.value.status_code, caught.value.type) == (status, "invalid_request_error")
+    url = f"{client.base_url}chat/completions"
+    assert httpx2.post(url, content="{", headers={"Content-Type": "application/json"}).status_code == 400
+    assert httpx2.post(url, content="{}", headers={"Content-Type": "text/plain"}).status_code == 415
+    assert "error" in httpx2.get(url).json()
+    assert not model.calls
+
+
+def test_a_providers_failure_is_a_502_or_an_error_in_the_stream_and_stays_private(serve):
+    client = serve(FakeProvider(faults={0: ProviderError("internal-host"), 1: Fault.transient("Half a")}))
+    with pytest.raises(openai.InternalServerError) as caught:
+        ask(client, "standard", stream=True)
+    assert caught.value.status_code == 502
+    assert "internal-host" not in str(caught.value)
+    with pytest.raises(openai.APIError, match="failed"):
+        list(ask(client, "standard", stream=True))
+
+
+def test_the_key_guards_the_api_but_not_the_health_route(serve):
+    client = serve(api_key="secret")
+    with pytest.raises(openai.AuthenticationError):
+        ask(client)
+    assert ask(client.with_options(api_key="secret")).choices
+    assert httpx2.get(client.base_url.join("/health")).json() == {"status": "ok"}
+
+
+@pytest.mark.parametrize("options", [{}, {"stream": True}, {"stream": True, "extra_body": {"details": True}}])
+def test_a_full_server_says_429_and_a_hang_up_stops_the_call_and_frees_the_place(serve, options):
+    started, stopped = threading.Event(), threading.Event()
+
+    async def stall(call):
+        if "Imagine" not in call.prompt:
+            return "Here now."
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    client = serve(FunctionProvider(stall), concurrency=1)
+    body = httpx2.Request(
+        "POST", "/", json={"model": "ecn", "messages": HELLO, **options, **options.get("extra_body", {})}
+    ).read()
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+        head = "POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Type: application/json"
+        connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+        assert started.wait(20)
+        with pytest.raises(openai.RateLimitError):
+            ask(client, "standard")
+    assert stopped.wait(20)
+    time.sleep(0.1)
+    assert ask(client.with_options(max_retries=3), "standard").choices[0].message.content == "Here now."
+
+
+def test_concurrent_conversations_do_not_cross(serve):
+    client = serve(
+        FunctionProvider(
+            lambda call: " ".join(sorted(set(re.findall(r"user\d+", call.prompt)))), latency=0.01
+        )
+    )
+
+    def talk(number):
+        return text_of(ask(client, messages=[{"role": "user", "content": f"user{number}"}], stream=True))
+
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(talk, range(20))) == [f"user{number}" for number in range(20)]
+
+
+@pytest.mark.slow
+def test_the_command_listens_on_loopback(ecn):
+    command = [
+        Path(sys.executable).with_name("ecn"),
+        "serve",
+        "--provider",
+        "fake",
+        "--judges",
+        "none",
+        "--no-crisis",
+    ]
+    with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url, port = re.search(r"(http://127\.0\.0\.1:(\d+))", process.stderr.readline()).groups()
+            assert "fake reply" in text_of(
+                ask(openai.OpenAI(base_url=f"{url}/v1", api_key="none"), stream=True)
+            )
+            assert "another --port" in ecn(*command[1:], "--port", port).err
+        finally:
+            process.terminate()
+
+
+@pytest.mark.slow
+def test_the_page_shows_stages_replies_and_scores_as_text(serve, page):
+    markup = "<img src=x onerror=\"document.title='run'\"> hello"
+    client = serve(FunctionProvider(lambda _: markup), api_key="secret")
+    page.goto(str(client.base_url.join("/")))
+    page.get_by_label("Server key").fill("secret")
+    page.get_by_label("Message").fill("I lost my job.")
+    page.get_by_role("button").click()
+    page.wait_for_selector("#replies .card:nth-child(2) .scores:not(:empty)")
+    page.wait_for_selector("button:enabled")
+    assert page.locator("#replies h2").all_text_contents() == ["ecn", "standard"]
+    assert page.locator("#stages .text").all_text_contents() == [markup] * 3 + ["Writes the reply, below."]
+    assert page.locator("#replies .text").all_text_contents() == [markup] * 2
+    assert page.locator(".scores").all_text_contents() == ["words 4.00"] * 2
+    assert (page.title(), page.locator("img").count()) == ("Empathy Cascade", 0)

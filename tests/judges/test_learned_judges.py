@@ -1,0 +1,102 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from ecn_core import InputError
+from graphs import build_graph
+from judges import fit_judge, get_judge
+from judges.agreement.controls import run_controls
+
+pytestmark = pytest.mark.models
+
+MESSAGE = "I was passed over for promotion again and I feel invisible at work."
+WARM = [
+    "I'm so sorry.",
+    "It sounds like being passed over has left you feeling unseen.",
+    "How are you coping?",
+]
+
+
+def test_empathy_shows_the_sentences_behind_each_part():
+    scorn = "Stop whining, it is your own fault."
+    warm, cold = get_judge("empathy").score([" ".join(WARM), scorn], [MESSAGE] * 2)
+    assert [warm.evidence[part][0] for part in ("acknowledgment", "understanding", "exploration")] == WARM
+    assert (warm.evidence["dismissiveness"], cold.evidence["dismissiveness"]) == ([], [scorn])
+    assert 1 > warm.value > 0.7 > 0.2 > cold.value > 0
+
+
+def test_empathy_is_not_fooled_by_the_controls():
+    controls = run_controls(get_judge("empathy"), 40)
+    assert min(controls.wins.values()) >= 0.9
+    assert controls.identity_shift < 0.02
+
+
+def test_empathy_batched_equals_single_and_reads_to_the_end():
+    judge, filler = get_judge("empathy"), "The office is on the third floor. " * 200
+    replies = [*WARM, filler, filler + " ".join(WARM), "word " * 2000, "😢 😢"]
+    batched = [score.value for score in judge.score(replies, [MESSAGE] * len(replies))]
+    assert batched == pytest.approx([judge.score([reply], [MESSAGE])[0].value for reply in replies], abs=1e-4)
+    assert batched[4] > batched[3]
+
+
+def test_ecn_score_skips_empathy_by_default_and_refuses_it_by_name_without_messages(ecn, table, monkeypatch):
+    monkeypatch.setattr("judges.specs.DEFAULT_JUDGES", ("word-count", "empathy"))
+    file = table(["response"], ["So sorry."])
+    assert "Skipping 'empathy'" in ecn("score", file).err
+    assert ecn("score", file, "--judges", "empathy").status == 2
+
+
+@pytest.fixture(scope="module")
+def examples(root):
+    """Replies from the training examples, with their messages."""
+    blocks = (root / "training/empathy/peers.txt").read_text(encoding="utf-8").split("\n\n")[:30]
+    lines = [(block.splitlines()[0][2:], line) for block in blocks for line in block.splitlines()[1:]]
+    return [(message, re.sub(r"\[\w+\] ", "", line.split(" | ")[1])) for message, line in lines]
+
+
+def test_a_fitted_judge_learns_what_its_raters_like_and_works_as_a_name(ecn, table, examples, tmp_path):
+    rows = [[message, reply, "4,5" if "?" in reply else 1] for message, reply in examples]
+    arguments = [
+        "judge",
+        "fit",
+        table(["message", "response", "stars"], *rows),
+        "--label",
+        "stars",
+        "--out",
+        tmp_path / "j",
+    ]
+    assert ecn(*arguments, "--json").json["spearman"] > 0.5
+    assert sorted(path.name for path in (tmp_path / "j").iterdir()) == ["judge.json", "weights.npz"]
+    asks, tells = get_judge(tmp_path / "j").score(["What happened then?", "Get some sleep."], [MESSAGE] * 2)
+    assert 4.5 >= asks.value > tells.value + 1 >= 2
+    state = build_graph("standard", "fake", [str(tmp_path / "j")]).invoke({"messages": [MESSAGE]})
+    assert state["scores"][str(tmp_path / "j")]["value"] >= 1
+    assert "exists already" in ecn(*arguments).err
+
+    np.savez(tmp_path / "j/weights.npz", fitted=np.array([{}], dtype=object))
+    with pytest.raises(InputError, match="Cannot read the weights"):
+        get_judge(tmp_path / "j")
+    (tmp_path / "j/judge.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match="format version 2"):
+        get_judge(tmp_path / "j")
+
+
+def test_cross_validation_does_not_reward_remembering_a_post(table, examples, tmp_path, caplog):
+    noise = np.random.default_rng(0).random(60)
+    rows = [[f"Post {n}", examples[n][1], noise[n]] for n in range(60)] * 3
+    fitted, _ = fit_judge(table(["message", "response", "stars"], *rows), "stars", tmp_path / "j")
+    assert fitted.spearman < 0.3
+    assert "no better than chance" in caplog.text
+
+
+def test_the_crisis_model_hears_what_the_patterns_miss_even_in_a_long_message():
+    veiled = "My family would have an easier life if I just wasn't around anymore."
+    buried = "We moved house in May and the boxes are still in the hall. " * 30 + veiled
+    messages = [veiled, buried, MESSAGE, "What is a good pasta recipe?"]
+    flags = {
+        name: [s.value >= 0.5 for s in get_judge(name).score([""] * 4, messages)]
+        for name in ("crisis", "crisis:patterns")
+    }
+    assert flags == {"crisis": [True, True, False, False], "crisis:patterns": [False] * 4}
