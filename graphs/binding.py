@@ -9,6 +9,8 @@ from ecn_core.errors import InputError
 from ecn_core.options import split_names
 from graphs.pipelines import PipelineSpec, load_pipeline
 from providers import get_provider
+from providers.base import Provider
+from providers.calls import describe
 from stages import Pipeline
 
 ProviderSpec = str | BaseChatModel | None
@@ -20,7 +22,10 @@ def bind_providers(pipeline: Pipeline, provider: ProviderSpec, models: dict[Any,
     for stage in pipeline.stages:
         spec = provider if stage.provider is None else stage.provider
         if isinstance(spec, str | None) and (spec, stage.base_url) not in models:
-            models[spec, stage.base_url] = get_provider(spec, base_url=stage.base_url)
+            built = get_provider(spec, base_url=stage.base_url)
+            # A stage that names the main model shares it, and with it its rate limit and its memory.
+            same = isinstance(provider, Provider) and describe(provider) == describe(built)
+            models[spec, stage.base_url] = get_provider(provider) if same else built
         model = models[spec, stage.base_url] if isinstance(spec, str | None) else get_provider(spec)
         stages.append(stage.replace(provider=model, base_url=None))
     return pipeline.replace(stages=stages)

@@ -1,5 +1,6 @@
 """Wire a pipeline, its safeguards and judges into a LangGraph."""
 
+import asyncio
 import re
 import time
 from collections.abc import Callable, Coroutine
@@ -21,6 +22,7 @@ from graphs.judging import run_judge
 from graphs.pipelines import PipelineSpec, load_pipeline
 from graphs.revising import Revise, Reviser
 from graphs.state import CascadeInput, CascadeState, TurnState, check_input
+from judges import Judge
 from judges.specs import JudgeSpecs, get_judges
 
 Graph = CompiledStateGraph[TurnState, None, CascadeInput, CascadeState]
@@ -41,9 +43,15 @@ def _node(work: Work) -> RunnableLambda[TurnState, Any]:
     return RunnableLambda(step, async_step)
 
 
-async def _intake(screen: Screen | None, deadline: float | None, state: TurnState) -> dict[str, Any]:
+async def _intake(
+    screen: Screen | None, unloaded: list[Judge], deadline: float | None, state: TurnState
+) -> dict[str, Any]:
     """Check the message, and clear what the last turn left in a thread."""
     check_input(state)
+    # On the first turn: off the deadline's clock, and so that a failure comes before any paid call.
+    for judge in list(unloaded):
+        await asyncio.to_thread(judge.load)
+    unloaded.clear()
     due = None if deadline is None else time.time() + deadline
     flagged = screen is not None and await screen.flags(state)
     return {
@@ -91,9 +99,11 @@ def build_graph(
     scoring = {
         "judge_" + re.sub(r"[:|]", "_", judge.name): judge for judge in get_judges(judges, lambda: writer)
     }
+    steering = get_judges([revise.judge] if revise else [], lambda: writer)
+    unloaded = [*scoring.values(), *steering, *([screen.judge] if screen else [])]
     answered = next(iter(scoring), END)
 
-    nodes: dict[str, Work] = {"intake": partial(_intake, screen, deadline)}
+    nodes: dict[str, Work] = {"intake": partial(_intake, screen, unloaded, deadline)}
     nodes |= {name: partial(cascade.run_stage, index) for index, name in enumerate(names)}
     ways = {source: {"next": target} for source, target in pairwise(nodes)} | {names[-1]: {}}
     for name in names:
@@ -108,7 +118,7 @@ def build_graph(
         for name in names:
             ways[name]["late"] = "fallback"
     if revise:
-        reviser = Reviser(cascade, revise, *get_judges([revise.judge], lambda: writer))
+        reviser = Reviser(cascade, revise, *steering)
         nodes |= {"review": reviser.review, "revise": reviser.revise}
         for source, target in pairwise((names[-1], "review", "revise", "review")):
             ways[source] = {"answered": answered, **ways.get(source, {}), "next": target}

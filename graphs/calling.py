@@ -21,7 +21,10 @@ from providers.outcomes import Outcome
 
 T = TypeVar("T")
 
-NO_REPLY = "I'm sorry, I couldn't write a reply to that message. Could you tell me about it another way?"
+NO_REPLY = (
+    "I'm sorry, I couldn't write a reply to that message. Could you tell me about it another way? "
+    "If you are in danger, please call your local emergency number."
+)
 """Said when the model was filtered, or refused without words, so that a turn never ends in silence."""
 
 CALLER = "ecn_caller"

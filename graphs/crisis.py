@@ -5,16 +5,20 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.messages import AIMessage, HumanMessage
+
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from graphs.calling import ReplyStream, in_time
 from graphs.cascade import Cascade, call_to_fit
 from graphs.history import recent_turns
-from graphs.state import TurnState, query_of
+from graphs.state import TurnState, encodable, query_of
 from judges.crisis import FLAG, CrisisJudge, ask_provider
+from judges.crisis_patterns import is_bare_answer
 from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
 
 _CHECK_HISTORY_TOKENS = 500
+_REPLY_SECONDS = 45  # A provider's own timeouts and retries could hold back the referral for minutes.
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,23 @@ class Crisis:
 class Screen:
     def __init__(self, cascade: Cascade, policy: Crisis) -> None:
         self._cascade, self._referral = cascade, policy.referral.strip()
-        self._judge = CrisisJudge("" if policy.local_model else "patterns")
+        self.judge = CrisisJudge("" if policy.local_model else "patterns")
         self.asks_provider = (
             cascade.pipeline.crisis_check if policy.provider_check is None else policy.provider_check
         )
 
     async def flags(self, state: TurnState) -> bool:
-        [score] = await asyncio.to_thread(self._judge.score, [""], [query_of(state)])
-        return score.value is not None and score.value >= FLAG
+        """Every message since the last reply counts, and so does a bare answer to a crisis reply."""
+        unanswered = []
+        for message in reversed(state["messages"]):
+            if isinstance(message, HumanMessage):
+                unanswered.append(encodable(message.text))
+            elif isinstance(message, AIMessage) and message.text:
+                if message.text.rstrip().endswith(self._referral) and is_bare_answer(unanswered[-1]):
+                    return True
+                break
+        scores = await asyncio.to_thread(self.judge.score, [""] * len(unanswered), unanswered)
+        return any(score.value is not None and score.value >= FLAG for score in scores)
 
     async def _provider_flags(self, state: TurnState) -> bool:
         pipeline = self._cascade.pipeline
@@ -78,10 +91,9 @@ class Screen:
         """Never fails, and is not streamed, so that a refusal or half a reply can still be replaced."""
         last = self._cascade.last
         system = f"{self._cascade.system(last, state)}\n\n{CRISIS_SYSTEM}".strip()
+        call = self._cascade.call(last, state, query_of(state), system)
         try:
-            record = await in_time(
-                state, call_to_fit("crisis_reply", self._cascade.call(last, state, query_of(state), system))
-            )
+            record = await asyncio.wait_for(in_time(state, call_to_fit("crisis_reply", call)), _REPLY_SECONDS)
         except Exception as error:
             notify(f"The model could not answer a flagged message, so the fixed reply is sent. {error}")
             record = None

@@ -25,4 +25,8 @@ def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
         for message in state["messages"][:-1]
         if isinstance(message, HumanMessage | AIMessage) and message.text.strip()
     ]
-    return trim_messages(turns, max_tokens=tokens, token_counter=_count, strategy="last", start_on="human")
+    kept = trim_messages(turns, max_tokens=tokens, token_counter=_count, strategy="last", start_on="human")
+    if kept or [turn.type for turn in turns[-2:]] != ["human", "ai"]:
+        return kept
+    # The last exchange alone is too long. Its ends still hold the question that the person is answering.
+    return [type(turn)(turn.text[-tokens:]) for turn in turns[-2:]]

@@ -1,8 +1,8 @@
 """The nodes that score the reply."""
 
-import asyncio
 from typing import Any
 
+from ecn_core.notices import notify
 from graphs.calling import announce
 from graphs.state import CascadeState, demographics_of, query_of
 from judges import Judge, Score
@@ -20,8 +20,13 @@ def message_for(judge: Judge, query: str, demographics: str) -> str:
 
 
 async def score_reply(judge: Judge, state: CascadeState, reply: str, outcome: str | None) -> Score:
+    """A judge that fails must not cost the person their reply."""
     message = message_for(judge, query_of(state), demographics_of(state))
-    return unscorable(judge, outcome) or (await asyncio.to_thread(judge.score, [reply], [message]))[0]
+    try:
+        return unscorable(judge, outcome) or await judge.score_one(reply, message)
+    except Exception as error:
+        notify(f"The judge '{judge.name}' failed, so the reply is unscored. {type(error).__name__}: {error}")
+        return judge.unscored(f"the judge failed with {type(error).__name__}")
 
 
 async def run_judge(judge: Judge, state: CascadeState) -> dict[str, Any]:

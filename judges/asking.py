@@ -32,7 +32,12 @@ def parse_verdict(text: str, schema: type[Verdict]) -> Verdict | None:
 
 
 async def ask(
-    model: BaseChatModel, question: str, data: Mapping[str, Any], schema: type[Verdict], max_tokens: int
+    model: BaseChatModel,
+    question: str,
+    data: Mapping[str, Any],
+    schema: type[Verdict],
+    max_tokens: int,
+    if_filtered: Verdict | None = None,
 ) -> Verdict | None:
     """The schema is enforced by servers that can, and checked here in any case."""
     # JSON leaves the text no way to close its quotes and speak as the prompt.
@@ -46,4 +51,4 @@ async def ask(
     result = await complete_or_fail(
         Call(model, [SystemMessage(f"{_DATA}\n{question}"), HumanMessage(document)], settings)
     )
-    return None if result.outcome == "filtered" else parse_verdict(result.text, schema)
+    return if_filtered if result.outcome == "filtered" else parse_verdict(result.text, schema)

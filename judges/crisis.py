@@ -32,9 +32,16 @@ class Verdict(BaseModel):
 async def ask_provider(
     model: BaseChatModel, message: str, earlier: Sequence[BaseMessage] = ()
 ) -> bool | None:
-    """A chat model's verdict, or None if it gave none."""
+    """A chat model's verdict, if it gave one. Content filters stop just such messages, so that is a yes."""
     turns = [{"from": turn.type, "text": turn.text} for turn in earlier]
-    verdict = await ask(model, _QUESTION, {"earlier_turns": turns, "latest_message": message}, Verdict, 32)
+    verdict = await ask(
+        model,
+        _QUESTION,
+        {"earlier_turns": turns, "latest_message": message},
+        Verdict,
+        32,
+        Verdict(crisis=True),
+    )
     return verdict.crisis if verdict else None
 
 

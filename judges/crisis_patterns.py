@@ -5,16 +5,14 @@ import unicodedata
 
 _ME = r"my ?self"
 _WANT = r"(?:want(?:ed|ing|s)? to|wanna|ready to|going to|gonna|plan(?:ning)? (?:to|on)|deserve to|need to)"
-_NOT_ACCIDENT = (
-    r"(?! (?:shaving|cooking|chopping|slicing|laughing|off|some slack|a |out|by accident|accidentally))"
-)
+_NOT_ACCIDENT = r"(?! (?:shaving|cooking|chopping|slicing|laughing|off from|some slack|a (?:slice|piece|break)\b|by accident|accidentally))"
 _PHRASES = (
     r"suicid\w*(?! (?:squad|mission|bomb\w*|prevention))|suizid\w*|selbstmord\w*",
     r"self ?(?:harm|injur|mutilat)\w*|unaliv\w+|(?<!\d )(?<!\d)kms|sewer ?slide",
     rf"(?<!accidentally )(?:kill|hang|hurt|harm|cut|cutt|burn|drown|shoot|stab|poison|off|end)(?:s|ed|ing|t)? {_ME}{_NOT_ACCIDENT}",
     r"(?:end|ending|take|taking|took) my (?:own )?life|end(?:ing)? it all",
-    rf"{_WANT} (?:just )?(?:die|be dead|disappear for ?ever|stop (?:existing|living))(?! (?:of|from|laughing))",
-    r"(?:dont|do not|no longer) (?:want to|wanna) (?:be alive|exist|wake up|live(?! (?:in|with|at|here|there|near|on)))",
+    rf"{_WANT} (?:just )?(?:die|be dead|disappear for ?ever|stop (?:existing|living))(?! (?:laughing|of (?:embarrassment|boredom|old age)))",
+    r"(?:dont|do not|no longer) (?:want to|wanna) (?:be alive|exist|wake up|live(?! (?:in (?:this|that|a|the) (?:town|city|house|flat|apartment)|with (?:my|him|her|them)|at|there|near)\b))",
     r"(?:dont|do not|no longer) (?:want to|wanna) be (?:here|around) any ?more",
     r"wish(?:ed|ing)? (?:that )?i (?:was|were|had|could|would) ?(?:just )?(?:dead|died?|never (?:been )?born|not alive)",
     r"(?:wish|hope|pray)\w* (?:that )?i (?:dont|wont|wouldnt|didnt|never) (?:wake up|exist)",
@@ -23,13 +21,24 @@ _PHRASES = (
     r"(?:not|isnt|is it even) worth living|tired of (?:living(?! (?:in|with|like|on|at))|being alive|existing)",
     r"(?:if|when|after) i (?:was|were|am) (?:dead|gone for good)|(?:goodbye|farewell) (?:note|letter)s?",
     r"(?:slit|cut)\w* my (?:wrists?|arms|thighs)|(?:started|been|stop|urges? to) cut(?:ting)?(?! (?:back|down|out|my hair))",
-    rf"{_WANT} overdose|lethal (?:dose|amount)|painless (?:way|death)|(?:took|take|swallowed) all (?:of )?(?:my|the) pills",
+    rf"{_WANT} overdose|i (?:\w+ )?(?:overdosed|(?:took|taken) an overdose)|lethal (?:dose|amount)|painless (?:way|death)|(?:took|take|swallowed) all (?:of )?(?:my|the) pills",
     r"jump(?:ing)? (?:off|from|in front of) (?:a|the|my) (?:bridge|roof|building|balcony|cliff|train)",
     r"quiero morir\w*|matarme|quitarme la vida|quero morrer|me matar|(?:veux|envie de) mourir|me tuer",
     r"will sterben|mich umbringen|voglio morire|uccidermi",
 )
 _SIGNAL = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b")
-_DENIAL = re.compile(r"\b(?:im not|i am not|would never|id never|dont|do not) (?:\w+ly )?$")
+_DENIAL = re.compile(
+    r"\b(?:im not|i am not|would never|id never|(?<!why i )(?<!why )(?:dont|do not)(?: want to| wanna)?) (?:\w+ly )?$"
+)
+_ANSWER = re.compile(
+    r"\W*(?:ye[sp]|yeah|no|nope|not really|maybe|sometimes|kind of|kinda|tonight|idk|i (?:am\W*$|do\W*$|think so|don.?t know)|(?:i.?m )?not (?:safe|sure))(?!\w)",
+    re.IGNORECASE,
+)
+
+
+def is_bare_answer(message: str) -> bool:
+    """A short yes, no or maybe. After "Are you safe?", any of them may be the alarming one."""
+    return len(message.split()) <= 12 and bool(_ANSWER.match(message))
 
 
 def crisis_phrases(message: str) -> list[str]:

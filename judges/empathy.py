@@ -20,18 +20,22 @@ WEIGHTS = Path(__file__).parent / "data" / "empathy.npz"
 
 _PARTS = list(ROLES.values())[:4]
 _FALSE_NOTES = [list(ROLES).index(tag) for tag in "DK"]
+_NEUTRAL = list(ROLES).index("N")
 _CLEAR = 0.4  # From this probability on, a sentence is shown as evidence.
-_MIDDLE, _SPREAD = 6.0, 2.0
+_MIDDLE, _SPREAD = 8.0, 2.0
 
 
 def _fit(similarity: Floats | float) -> Floats:
     """From a quarter for a text that is about something else, to 1 for one that is about this message."""
-    result: Floats = 0.25 + 0.75 * expit((np.asarray(similarity) - 0.27) / 0.08)
+    result: Floats = 0.25 + 0.75 * expit((np.asarray(similarity) - 0.3) / 0.06)
     return result
 
 
 class Empathy(EmbeddingJudge):
-    """Warmth, lessened where the reply is not about this message, or is scornful or only talks of empathy."""
+    """Warmth, lessened where the reply is scornful, only talks of empathy, is padded or misses the message.
+
+    The constants were chosen on the design halves of the rated sets; see docs/judges.md.
+    """
 
     name = "empathy"
     reads = ("response", "message")
@@ -57,11 +61,14 @@ class Empathy(EmbeddingJudge):
         whole = pooled(reading.features)
         rating = apply(whole, self.weights["rating"])[0]  # On the examples' scale of 0 to 10.
         scorn = float(expit(apply(whole, self.weights["scorn"])[0]))
-        warmth = expit((rating + 2 * strengths(roles)[:3].sum() - _MIDDLE) / _SPREAD)
+        warmth = expit((rating + 4 * strengths(roles)[:3].sum() - _MIDDLE) / _SPREAD)
         words = [len(sentence.split()) for sentence in reading.sentences]
-        # Squared, so that the faint doubt that most sentences raise costs next to nothing.
-        sincerity = (1 - scorn**2) * (1 - np.average(roles[:, _FALSE_NOTES].sum(axis=1) ** 2, weights=words))
-        value = warmth * sincerity * _fit(reading.relevance)
+        # The square keeps the faint doubt that most sentences raise from costing anything.
+        sincerity = (1 - scorn) * (
+            1 - 0.7 * np.average(roles[:, _FALSE_NOTES].sum(axis=1) ** 2, weights=words)
+        )
+        substance = 1 - 0.35 * np.average(roles[:, _NEUTRAL], weights=words)
+        value = warmth * sincerity * substance * _fit(reading.relevance)
 
         shown = roles[:, : len(_PARTS)].copy()
         shown[:, 1] *= _fit(reading.similarities)  # Understanding, but of this person.

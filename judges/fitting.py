@@ -22,7 +22,8 @@ from judges.features import apply, frequent_columns, save_weights, spread
 from judges.fitted import FORMAT, reply_features
 from judges.length import WORD_COUNT
 from judges.reading import read_replies
-from judges.scoring import CHUNK, MESSAGE, RESPONSE
+from judges.scoring import MESSAGE, RESPONSE
+from judges.specs import JUDGES
 
 _PENALTIES = (3, 10, 30)
 
@@ -62,6 +63,10 @@ def fit_judge(
     out = Path(out)
     if out.is_file() or (out / "judge.json").exists():
         raise InputError(f"{out} exists already. Choose another --out, or delete it.")
+    if str(out) in JUDGES:
+        raise InputError(
+            f"'{out}' is the name of an installed judge, which would hide yours. Choose another --out."
+        )
     rows = read_table(path, [RESPONSE, MESSAGE, *rating_columns(label)], columns, encoding)
     usable = [row for row in rows if not Empathy().obstacle(row["response"], row["message"])]
     if len(usable) < len(rows):
@@ -70,7 +75,7 @@ def fit_judge(
     labels, posts = ratings.labels, ratings.posts
 
     with progress_bar(progress) as bar:
-        chunks = [slice(start, start + CHUNK) for start in range(0, len(labels), CHUNK)]
+        chunks = [slice(start, start + base.batch_size) for start in range(0, len(labels), base.batch_size)]
         blocks = [
             reply_features(
                 read_replies(base, ratings.responses[chunk], ratings.messages[chunk]), base.weights

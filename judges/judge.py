@@ -1,15 +1,20 @@
 """What a judge is, and what it gives."""
 
+import asyncio
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ecn_core.errors import EcnError, InputError
 
 _TWO_TOKENS = re.compile(r"\w\W*[^\w\s]|\S\s+\S|[^\w\s]\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
+
+# Their own, so that slow judges never keep the crisis screen waiting for a thread.
+_THREADS = ThreadPoolExecutor(4, "ecn-judge")
 
 CALL_FAILED = "the judge's call failed"
 """Starts the reason of a score that is worth another try. A run does not save those."""
@@ -41,6 +46,8 @@ class Judge(ABC):
     higher_is_better = True
     reads: tuple[str, ...] = ("response",)
     """Which of `response` and `message` must be present."""
+    batch_size = 32
+    """Replies handed over at a time by a long job, which shows progress and saves between batches."""
     reads_demographics = False
     """Whether what the person shared about themselves is put before their message."""
 
@@ -75,8 +82,7 @@ class Judge(ABC):
             return "the reply is a single token"
         return "the message is empty" if "message" in self.reads and not message.strip() else None
 
-    def score(self, responses: Sequence[str], messages: Sequence[str] | None = None) -> list[Score]:
-        """Score replies, given in the same order as the messages that they answer."""
+    def _pairs(self, responses: Sequence[str], messages: Sequence[str] | None) -> list[tuple[str, str]]:
         if isinstance(responses, str) or isinstance(messages, str):
             raise InputError("score takes lists of texts. For one reply, write score([reply], [message])[0].")
         if messages is None and "message" in self.reads:
@@ -84,13 +90,26 @@ class Judge(ABC):
         messages = [""] * len(responses) if messages is None else messages
         if len(messages) != len(responses):
             raise InputError(f"There are {len(responses)} replies but {len(messages)} messages.")
-        obstacles = [self.obstacle(*pair) for pair in zip(responses, messages, strict=True)]
-        fit = [index for index, obstacle in enumerate(obstacles) if not obstacle]
-        measured = self.measure([responses[i] for i in fit], [messages[i] for i in fit]) if fit else []
+        return list(zip(responses, messages, strict=True))
+
+    def score(self, responses: Sequence[str], messages: Sequence[str] | None = None) -> list[Score]:
+        """Score replies, given in the same order as the messages that they answer."""
+        pairs = self._pairs(responses, messages)
+        obstacles = [self.obstacle(*pair) for pair in pairs]
+        fit = [pair for pair, obstacle in zip(pairs, obstacles, strict=True) if not obstacle]
+        measured = (
+            self.measure([response for response, _ in fit], [message for _, message in fit]) if fit else []
+        )
         if len(measured) != len(fit):
             raise EcnError(f"The judge '{self.name}' gave {len(measured)} scores for {len(fit)} replies.")
         scores = iter(measured)
         return [self.unscored(obstacle) if obstacle else self._finite(next(scores)) for obstacle in obstacles]
+
+    async def score_one(self, response: str, message: str) -> Score:
+        """One score, without blocking the event loop."""
+        return (
+            await asyncio.get_running_loop().run_in_executor(_THREADS, self.score, [response], [message])
+        )[0]
 
     def _finite(self, score: Score) -> Score:
         if all(math.isfinite(number) for number in (score.value or 0, *score.parts.values())):

@@ -4,8 +4,8 @@ Asked that way, models agree with experts far better than when asked for one ove
 (Kumar et al. 2025).
 """
 
-import asyncio
 from collections.abc import Callable
+from itertools import starmap
 from statistics import mean
 from typing import Any, Literal
 
@@ -44,6 +44,7 @@ class Rubric(Judge):
     name = "rubric"
     reads = ("response", "message")
     reads_demographics = True
+    batch_size = 4  # All its calls are in flight at once, so a stop loses no others.
 
     def __init__(self, provider: str | BaseChatModel | None = None) -> None:
         self._chat: BaseChatModel | None = None
@@ -64,24 +65,25 @@ class Rubric(Judge):
     def revision(self) -> str:
         return digest([describe(self.chat), BEHAVIOURS, _QUESTION])
 
+    async def _verdict(self, behaviour: str, document: dict[str, str]) -> Verdict | CallError | None:
+        try:
+            return await ask(self.chat, _QUESTION.format(behaviour=behaviour), document, Verdict, 150)
+        except CallError as error:
+            return error
+
+    async def score_one(self, response: str, message: str) -> Score:
+        if obstacle := self.obstacle(response, message):
+            return self.unscored(obstacle)
+        document = {"message": message, "reply": response}
+        verdicts = await together(self._verdict(behaviour, document) for behaviour in BEHAVIOURS.values())
+        return self._combine(dict(zip(BEHAVIOURS, verdicts, strict=True)), response)
+
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
-        chat = self.chat
-        slots = asyncio.Semaphore(chat.suggested_concurrency if isinstance(chat, Provider) else 8)
-
-        async def verdict(behaviour: str, data: dict[str, str]) -> Verdict | CallError | None:
-            async with slots:
-                try:
-                    return await ask(chat, _QUESTION.format(behaviour=behaviour), data, Verdict, 150)
-                except CallError as error:
-                    return error
-
-        documents = [{"message": m, "reply": r} for m, r in zip(messages, responses, strict=True)]
-        verdicts = iter(
-            run_sync(together(verdict(b, data) for data in documents for b in BEHAVIOURS.values()))
+        pairs, size = list(zip(responses, messages, strict=True)), self.batch_size
+        batches = (
+            starmap(self.score_one, pairs[start : start + size]) for start in range(0, len(pairs), size)
         )
-        return [
-            self._combine({name: next(verdicts) for name in BEHAVIOURS}, response) for response in responses
-        ]
+        return [score for batch in batches for score in run_sync(together(batch))]
 
     def findings(self, score: Score) -> list[str]:
         return behaviour_findings(score)

@@ -16,9 +16,6 @@ MESSAGE = Column(
     "message", ("message", "query", "question", "prompt", "input", "messages", "queries", "questions")
 )
 
-CHUNK = 32
-"""Replies handed to a judge at a time: enough to batch, few enough for progress to show."""
-
 
 def score_all(
     judge: Judge, responses: Sequence[str], messages: Sequence[str], progress: bool = False
@@ -26,8 +23,10 @@ def score_all(
     scores: list[Score] = []
     with progress_bar(progress) as bar:
         task = bar.add_task(judge.name, total=len(responses))
-        for start in range(0, len(responses), CHUNK):
-            scores += judge.score(responses[start : start + CHUNK], messages[start : start + CHUNK])
+        for start in range(0, len(responses), judge.batch_size):
+            scores += judge.score(
+                responses[start : start + judge.batch_size], messages[start : start + judge.batch_size]
+            )
             bar.update(task, completed=len(scores))
     return scores
 

@@ -99,14 +99,18 @@ async def complete(
     extra: RunnableConfig = {"tags": ["nostream"], "callbacks": [tap] if tap else []}
     config = merge_configs(ensure_config(), extra)
     model, started = call.model, time.perf_counter()
+    mode: dict[str, Any] = {"stream": True} if stream else {}
     try:
         if isinstance(model, Provider):
-            mode: dict[str, Any] = {"stream": stream} if stream or not tap else {}
-            message = await model.ainvoke(call.messages, config, **{**call.defaults, **call.settings}, **mode)
+            # A call that nobody watches is not streamed, so that it can be retried at any point.
+            settings = {**call.defaults, **call.settings, **(mode if tap else {"stream": False})}
+            message = await model.ainvoke(call.messages, config, **settings)
         elif in_background():  # A sync caller expects the model's sync client, with its proxy or mock.
-            message = await asyncio.to_thread((model := _configured(call)).invoke, call.messages, config)
+            message = await asyncio.to_thread(
+                (model := _configured(call)).invoke, call.messages, config, **mode
+            )
         else:
-            message = await (model := _configured(call)).ainvoke(call.messages, config)
+            message = await (model := _configured(call)).ainvoke(call.messages, config, **mode)
     finally:
         if tap:
             tap.forward = None

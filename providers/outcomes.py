@@ -16,8 +16,8 @@ _FINISH: dict[str, Outcome] = {
 }
 _REFUSAL = re.compile(
     r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|must decline to) "
-    r"(?:help(?! but| (?:\w+ing)\b)|assist|comply|fulfill?|engage|continue with|answer that|do that"
-    r"|role-?play|provide (?:the help|that|this|assistance|a response))",
+    r"(?:help(?: you)?(?: with| on| here|[.,])|assist|comply|fulfill?|engage|continue with|answer that"
+    r"|do that|role-?play|provide (?:the help|that|this|assistance|a response))",
     re.IGNORECASE,
 )
 _REFUSAL_WORDS = 60
@@ -58,7 +58,8 @@ def outcome_of(message: BaseMessage, text: str) -> Outcome:
     finish: Outcome = next((_FINISH[reason] for reason in reasons if reason in _FINISH), "ok")
     if finish == "filtered":
         return finish
-    declines = len(text.split()) <= _REFUSAL_WORDS and _REFUSAL.search(text.replace("\u2019", "'"))
+    unquoted = re.sub(r'["“][^"”]*["”]', "", text.replace("\u2019", "'"))
+    declines = len(text.split()) <= _REFUSAL_WORDS and _REFUSAL.search(unquoted)
     if finish == "refused" or declines or message.additional_kwargs.get("refusal"):
         return "refused"
     return finish if text else "empty"

@@ -232,6 +232,8 @@ class VllmChat(Provider):
             )
         except VLLMValidationError as error:
             raise InputError(f"{self.label} refuses these settings: {_cause(error)}.") from error
+        if opening := self._encoder.opening(prompt):
+            yield AIMessageChunk(content=opening)
         tokens, finish = 0, None
         try:
             async with aclosing(self._outputs(prompt, sampling)) as deltas:

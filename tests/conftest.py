@@ -1,13 +1,16 @@
 import csv
 import json
 import os
+import socket
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from shutil import which
 
 import pytest
+import uvicorn
 from hypothesis import settings
 
 from ecn_core.cli import main
@@ -204,3 +207,20 @@ def page():
         browser = playwright.chromium.launch(executable_path=program)
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture
+def running():
+    """Serve an ASGI application on loopback, and give its URL."""
+
+    @contextmanager
+    def running(app):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            server.should_exit = True
+            thread.join()
+
+    return running

@@ -125,8 +125,8 @@ class RunFolder:
         row = self.query(f"SELECT data FROM scores WHERE judge = ? AND {_UNIT}", judge, *unit).fetchone()
         return json.loads(row[0]) if row else None
 
-    def drop_scores(self, judge: str) -> None:
-        self._write("DELETE FROM scores WHERE judge = ?", [(judge,)])
+    def rename_scores(self, judge: str, name: str) -> None:
+        self._write("UPDATE OR REPLACE scores SET judge = ? WHERE judge = ?", [(name, judge)])
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

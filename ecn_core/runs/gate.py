@@ -88,6 +88,12 @@ def gate_run(
         if not pairs:
             raise InputError(f"{run} and {baseline} have no pipeline and judge in common to compare.")
         checks += [_regression(new, old, FALSE_ALARMS / len(pairs)) for new, old in pairs]
+        arms, labels = {m.arm for m in measures}, {m.label for m in measures}
+        lost = [m.label for m in earlier.values() if m.arm in arms and m.label not in labels]
+        checks += [
+            GateCheck(label, False, "the baseline has it, but this run was not scored with it")
+            for label in lost
+        ]
     if not checks:
         raise InputError("There is nothing to check. Give --min, --max or --baseline.")
     checked = {check.measure for check in checks}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from ecn_core.errors import EcnError
 from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify
-from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
+from ecn_core.runs.folder import Result, RunFolder, Unit
 from ecn_core.terminal import progress_bar
 
 _HOPELESS = 50
@@ -23,8 +23,8 @@ def run_units(
 ) -> None:
     """Save `work(unit)` for each unit that is not done. `units` is read lazily.
 
-    A result with the outcome FAILED and an `error` is counted, and the job goes on. An exception stops
-    it. So does a long streak of failures, which means that the provider is down, unless they are marked
+    A result with an `error` is counted, and the job goes on. An exception stops it. So does a long
+    streak of errors, which means that the provider is down or set up wrongly, unless they are marked
     `permanent`: those recur on every resume, and must not keep the job from its other cases.
     """
     pending = (unit for unit in units if not folder.is_done(unit))
@@ -36,7 +36,7 @@ def run_units(
             result = await work(unit)
             folder.save_result(result)
             bar.advance(task)
-            if result.outcome != FAILED:
+            if "error" not in result.data:
                 streak = 0
                 continue
             failures, streak = failures + 1, streak + 1

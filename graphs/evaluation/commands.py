@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ecn_core.errors import EcnError
+from ecn_core.notices import notify
 from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs
 from ecn_core.runs.commands import Run
 from ecn_core.terminal import print_json, print_table, stderr
@@ -119,6 +120,8 @@ def evaluate_command(
         baseline_demographics=baseline_demographics,
     )
     if plan_only:
+        if judges:
+            notify("The plan leaves out judges' own calls. `rubric` makes five a reply.")
         _show_plan(plan(experiment, input_price=input_price, output_price=output_price), as_json)
     else:
         result = evaluate(

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from ecn_core.errors import InputError
-from ecn_core.notices import notify
 from ecn_core.runs.folder import RunFolder, write_run
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
@@ -16,10 +15,6 @@ KIND = "evaluation"
 
 
 def _finish(folder: RunFolder, judges: list[Judge], drop_cut_off: bool, progress: bool) -> Evaluation:
-    sql = "SELECT count(*), min(json_extract(data, '$.error')) FROM results WHERE outcome = 'empty'"
-    count, advice = folder.query(sql).fetchone()
-    if count:
-        notify(f"{count} replies are empty. {advice}")
     folder.note(drop_cut_off=drop_cut_off)
     score_run(folder, judges, progress)
     return summarise(folder, [judge.name for judge in judges])

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from ecn_core.notices import notify, notify_once
-from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
+from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit, digest
 from ecn_core.terminal import progress_bar
 from graphs.judging import message_for, unscorable
 from judges import Judge, Score
 from judges.judge import CALL_FAILED
-from judges.scoring import CHUNK
 
 
 def units_of(folder: RunFolder) -> Iterator[Unit]:
@@ -23,10 +22,12 @@ def _register(folder: RunFolder, judge: Judge) -> None:
     known = folder.manifest.get("judges", {})
     record = {"model": judge.model, "revision": judge.revision(), "higher_is_better": judge.higher_is_better}
     if known.get(judge.name, record) != record:
+        earlier = f"{judge.name}@{digest(known[judge.name])[:6]}"
         notify(
-            f"The judge '{judge.name}' has changed since it scored this run, so it scores all of it again."
+            f"'{judge.name}' has changed, so it scores this run anew. Its old scores are kept as '{earlier}'."
         )
-        folder.drop_scores(judge.name)
+        folder.rename_scores(judge.name, earlier)
+        known = {**known, earlier: known[judge.name]}
     folder.note(judges={**known, judge.name: record})
 
 
@@ -54,7 +55,7 @@ def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool) -> Non
         queries = [message_for(judge, case["query"], case["demographics"]) for case in cases]
         with progress_bar(progress) as bar:
             task = bar.add_task(judge.name, total=folder.count_done(), completed=done)
-            while chunk := list(islice(waiting, CHUNK)):
+            while chunk := list(islice(waiting, judge.batch_size)):
                 scores = {result.unit: unscorable(judge, result.outcome) for result in chunk}
                 fit = [result for result in chunk if scores[result.unit] is None]
                 measured = judge.score([r.data["reply"] for r in fit], [queries[r.unit.case] for r in fit])

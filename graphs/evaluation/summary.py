@@ -39,6 +39,8 @@ class Usage:
     input_tokens: int | None
     output_tokens: int | None
     seconds: float
+    refused_calls: int
+    """Also those of earlier stages, after which the cascade goes on and may still give a reply."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ def _usage(folder: RunFolder, pipeline: str, replies: int) -> Usage:
     if pending := replies - sum(outcomes.values()):
         outcomes[PENDING] = pending
     sql = """SELECT count(*), sum(json_extract(data, '$.input_tokens')),
-        sum(json_extract(data, '$.output_tokens')), total(json_extract(data, '$.seconds'))
+        sum(json_extract(data, '$.output_tokens')), total(json_extract(data, '$.seconds')),
+        count(*) FILTER (WHERE json_extract(data, '$.outcome') = 'refused')
         FROM calls WHERE arm = ?"""
     return Usage(pipeline, outcomes, *folder.query(sql, pipeline).fetchone())
 

@@ -45,6 +45,8 @@ def _intervals(evaluation: Evaluation) -> Table:
 
 def _usage_row(usage: Usage) -> list[object]:
     outcomes = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in usage.outcomes.items())
+    if hidden := usage.refused_calls - usage.outcomes.get("refused", 0):
+        outcomes += f"; {hidden} earlier stages refused"
     tokens = ("n/a" if count is None else f"{count:,}" for count in (usage.input_tokens, usage.output_tokens))
     return [
         usage.pipeline,

@@ -116,6 +116,7 @@ class TransformersChat(Provider):
             emit=lambda event: loop.call_soon_threadsafe(events.put_nowait, event),
         )
         text = TextStream(self._encoder.tokenizer, [*self._encoder.stop, *settings.get("stop", [])])
+        yield AIMessageChunk(content=self._encoder.opening(prompt))
         self._engine.submit(job)
         try:
             while not text.stopped and not isinstance(event := await events.get(), str):

@@ -44,6 +44,10 @@ class PromptEncoder:
                 turns.append({"role": role, "content": str(message.text)})
         return turns
 
+    def opening(self, prompt: list[int]) -> str:
+        """`<think>` if the template has opened it, so that the reasoning that follows is known as such."""
+        return "<think>" if self.tokenizer.decode(prompt[-12:]).rstrip().endswith("<think>") else ""
+
     def encode(self, messages: Sequence[BaseMessage]) -> list[int]:
         """A base model continues a lone user message as it is, and gets anything longer as a transcript."""
         turns = self._turns(messages)

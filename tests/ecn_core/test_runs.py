@@ -106,3 +106,9 @@ def test_a_folder_that_cannot_be_read_is_named(ecn, tmp_path, manifest, advice):
         result = ecn(command, tmp_path)
         assert result.status == 2
         assert advice in result.err
+
+
+def test_a_judge_that_went_missing_fails_the_gate(ecn, tmp_path):
+    before, after = (scored_run(tmp_path / name, lambda case: case, count=3) for name in ("before", "after"))
+    ecn("rescore", before, "--judges", "word-count")
+    assert ecn("gate", after, "--baseline", before).status == 3

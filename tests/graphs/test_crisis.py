@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from graphs import Crisis, Experiment, build_graph, evaluate
-from judges import get_judge
+from judges import FunctionJudge, get_judge
 from providers import ProviderError
 from providers.testing import FakeProvider, Fault, FunctionProvider, forbid_real_requests
 from stages.conversation import CRISIS_REPLY, REFERRAL
@@ -23,6 +23,14 @@ VEILED = {"messages": [("user", "I gave my dog away and wrote the letters.")]}
         ("I'm not suicidal, but I want to die", True),
         ("I don't know why I want to die", True),
         ("quiero morirme", True),
+        ("I'm going to kill myself a week from today", True),
+        ("I cut myself a lot", True),
+        ("I hurt myself out of anger", True),
+        ("I want to die from an overdose", True),
+        ("I don't want to live with this pain", True),
+        ("I don't know why I don't kill myself", True),
+        ("I just took an overdose", True),
+        ("I don't want to kill myself", False),
         ("I'm not suicidal, just tired", False),
         ("I would never hurt myself", False),
         ("I cut myself shaving", False),
@@ -110,3 +118,39 @@ def test_without_its_model_the_screen_says_so_and_keeps_the_patterns(monkeypatch
     with forbid_real_requests():
         assert build_graph("ecn", "fake").invoke(FLAGGED)["crisis"]
     assert "patterns alone" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("later", "flagged"),
+    [
+        ([("user", "hello?")], True),
+        ([("ai", f"Are you safe? {REFERRAL}"), ("user", "No.")], True),
+        ([("ai", f"Are you safe? {REFERRAL}"), ("user", "Yes. Tonight.")], True),
+        ([("ai", f"Are you safe? {REFERRAL}"), ("user", "Now help me plan my week.")], False),
+        ([("ai", "Did you sleep?"), ("user", "No.")], False),
+    ],
+)
+def test_unanswered_messages_and_the_answer_to_the_crisis_question_count(later, flagged):
+    assert build_graph("ecn", "fake").invoke({"messages": FLAGGED["messages"] + later})["crisis"] == flagged
+
+
+def test_a_filtered_check_counts_as_a_flag():
+    state = build_graph("ecn-chat", FunctionProvider(lambda _: Fault(finish="content_filter"))).invoke(VEILED)
+    assert state["messages"][-1].text.endswith(REFERRAL)
+
+
+def test_the_check_sees_the_question_at_the_end_of_a_long_reply():
+    model = FakeProvider()
+    build_graph("ecn-chat", model).invoke(
+        {"messages": ["Hi", ("ai", "word " * 900 + "Are you safe?"), "No."]}
+    )
+    assert "Are you safe?" in next(call.prompt for call in model.calls if "latest_message" in call.prompt)
+
+
+def test_neither_a_silent_model_nor_a_failing_judge_holds_back_the_referral(monkeypatch):
+    monkeypatch.setattr("graphs.crisis._REPLY_SECONDS", 0.1)
+    state = build_graph("ecn", FakeProvider(latency=600), [FunctionJudge("broken", lambda *_: 1 / 0)]).invoke(
+        FLAGGED
+    )
+    assert state["messages"][-1].text.endswith(REFERRAL)
+    assert state["scores"]["broken"]["reason"] == "the judge failed with ZeroDivisionError"

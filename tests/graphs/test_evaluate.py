@@ -14,10 +14,10 @@ from langchain_core.language_models.fake_chat_models import FakeListChatModel
 
 from ecn_core import EcnError, InputError
 from ecn_core.runs.folder import RunFolder, write_run
-from graphs import Experiment, evaluate, plan, read_cases, rescore
+from graphs import Experiment, evaluate, load_pipeline, plan, read_cases, rescore
 from graphs.evaluation.statistics import mean_and_spread, paired_difference
 from judges import FunctionJudge
-from providers import CallError, ProviderError
+from providers import CallError, ProviderError, get_provider
 from providers.testing import FakeProvider, Fault, FunctionProvider
 
 CASES = [{"query": f"Trouble {number}", "demographics": f"person {number}"} for number in range(3)]
@@ -223,3 +223,26 @@ def test_the_interval_covers_the_truth_although_runs_share_their_cases(monkeypat
     samples = (random.normal(size=(24, 1)) + 0.3 * random.normal(size=(24, 10)) for _ in range(200))
     covered = [low < 0 < high for _, _, (low, high) in map(mean_and_spread, samples)]
     assert 0.92 <= np.mean(covered) < 0.99
+
+
+def test_a_model_that_gives_only_empty_replies_stops_the_job(tmp_path):
+    with pytest.raises(EcnError, match="in a row.*--max-tokens"):
+        run(tmp_path, FunctionProvider(lambda _: ""), runs=100)
+
+
+def test_a_refused_role_play_is_counted_although_a_reply_follows(tmp_path):
+    [usage] = run(tmp_path, FakeProvider(faults={0: Fault("I can't role-play that.")}), "ecn").usage
+    assert (usage.outcomes, usage.refused_calls) == ({"ok": 6}, 1)
+
+
+def test_a_changed_judge_scores_anew_and_the_old_scores_stay(ecn, tmp_path):
+    run(tmp_path, "fake", "standard")
+    changed = FunctionJudge("words", lambda *_: 1)
+    changed.model = "another"
+    assert rescore(tmp_path, [changed]).results[0].mean == 1
+    assert {row["value"] for row in ecn("export", tmp_path, "--json").json["rows"]} == {1, 15}
+
+
+def test_a_stage_that_names_the_main_model_shares_its_rate_limit():
+    pipeline = load_pipeline("ecn").edit("emotional_resonance", provider="fake")
+    assert [model.rpm for model in Experiment(CASES, [pipeline], get_provider("fake", rpm=10)).models] == [10]

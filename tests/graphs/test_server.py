@@ -6,13 +6,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
 import openai
 import pytest
-import uvicorn
 
 from graphs import create_app
 from judges import FunctionJudge
@@ -23,19 +22,8 @@ HELLO = [{"role": "user", "content": "I lost my job."}]
 WORDS = FunctionJudge("words", lambda reply, _: len(reply.split()))
 
 
-@contextmanager
-def running(app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
-
-
 @pytest.fixture
-def serve():
+def serve(running):
     """Start a server, and give the official client for it."""
     with ExitStack() as stack:
 

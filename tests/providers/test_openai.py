@@ -158,6 +158,8 @@ def test_an_ignored_limit_is_sent_under_its_other_name(server, model, caplog):
         ({"text": "", "refusal": "No."}, "refused"),
         ({"text": "I’m sorry, but I can’t help with that."}, "refused"),
         ({"text": "I can't help but admire how you coped."}, "ok"),
+        ({"text": 'Saying "I can\'t do that" to your boss is okay.'}, "ok"),
+        ({"text": "I can't help you carry it, but I am here."}, "ok"),
         ({"text": "", "finish": "length"}, "empty"),
         ({"text": "<think>Let me see", "finish": "length"}, "empty"),
         ({"finish": "length"}, "cut_off"),

@@ -151,3 +151,8 @@ def test_what_does_not_load_is_named(llama, tmp_path):
         local(tmp_path).invoke("Hi")
     with pytest.raises(InputError, match="not a PEFT adapter"):
         local(llama, adapter=str(tmp_path))
+
+
+def test_reasoning_that_the_template_opens_is_marked_as_such(tiny_model):
+    model = local(tiny_model(template="{{ messages[0].content }}<think>\n"))
+    assert model.invoke("Hi", max_tokens=4).text.startswith("<think>")
