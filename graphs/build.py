@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -27,6 +27,8 @@ from judges.specs import JudgeSpecs, get_judges
 
 Graph = CompiledStateGraph[TurnState, None, CascadeInput, CascadeState]
 Work = Callable[[TurnState], Coroutine[Any, Any, Any]]
+Ways = dict[str, dict[Hashable, str]]
+"""For each node, the node that follows it on each verdict of `_way`."""
 
 _OWN_NODES = re.compile(r"intake|crisis_reply|fallback|review|revise|judge_.*")
 
@@ -105,7 +107,7 @@ def build_graph(
 
     nodes: dict[str, Work] = {"intake": partial(_intake, screen, unloaded, deadline)}
     nodes |= {name: partial(cascade.run_stage, index) for index, name in enumerate(names)}
-    ways = {source: {"next": target} for source, target in pairwise(nodes)} | {names[-1]: {}}
+    ways: Ways = {source: {"next": target} for source, target in pairwise(nodes)} | {names[-1]: {}}
     for name in names:
         ways[name]["answered"] = answered
     if screen:
@@ -127,9 +129,7 @@ def build_graph(
     return _assemble(nodes, ways).compile(checkpointer, name=cascade.pipeline.name)
 
 
-def _assemble(
-    nodes: dict[str, Work], ways: dict[str, dict[str, str]]
-) -> StateGraph[TurnState, None, CascadeInput, CascadeState]:
+def _assemble(nodes: dict[str, Work], ways: Ways) -> StateGraph[TurnState, None, CascadeInput, CascadeState]:
     builder = StateGraph(TurnState, input_schema=CascadeInput, output_schema=CascadeState)
     builder.add_edge(START, "intake")
     for name, work in nodes.items():
@@ -137,5 +137,5 @@ def _assemble(
         if len(ways[name]) == 1:
             builder.add_edge(name, *ways[name].values())
         else:
-            builder.add_conditional_edges(name, _node(_way), {**ways[name]})
+            builder.add_conditional_edges(name, _node(_way), ways[name])
     return builder

@@ -1,5 +1,6 @@
 """`ecn report`, `ecn export` and `ecn gate`."""
 
+import io
 import math
 import sys
 from dataclasses import asdict
@@ -45,11 +46,13 @@ def export_command(
 ) -> None:
     """Write a run as tidy CSV or JSONL."""
     if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Data, so the locale must not change or drop a letter.
+            sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
         export_run(run, sys.stdout, "json" if as_json else format or "csv")
         return
     if format is None and out.suffix.lower() not in (".csv", ".jsonl"):
         raise InputError(f"Cannot tell the format of {out}. End it in .csv or .jsonl, or give --format.")
-    with replacing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
         export_run(run, file, format or ("csv" if out.suffix.lower() == ".csv" else "jsonl"))
     if as_json:
         print_json({"export": str(out)})
