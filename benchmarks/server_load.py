@@ -41,11 +41,14 @@ async def load(url: str, server: psutil.Process, conversations: int, rounds: int
         results = await asyncio.gather(
             *(converse(client, number) for number in numbers), return_exceptions=True
         )
-        errors = sum(isinstance(result, Exception) for result in results)
+        errors = [
+            f"{result!r} from {result.__cause__!r}" for result in results if isinstance(result, Exception)
+        ]
         memory.append(server.memory_info().rss / 2**20)
         print(
-            f"round {turn + 1}: {time.perf_counter() - started:.1f} s, {errors} errors, "
-            f"{results.count(False)} crossed, {memory[-1]:.0f} MB, {memory[-1] / memory[0]:.2f}x round 1"
+            f"round {turn + 1}: {time.perf_counter() - started:.1f} s, {len(errors)} errors, "
+            f"{results.count(False)} crossed, {memory[-1]:.0f} MB, {memory[-1] / memory[0]:.2f}x round 1",
+            *set(errors),
         )
 
 

@@ -13,13 +13,14 @@ from judges.judge import Score
 
 WEIGHTS = Path(__file__).parent / "data" / "crisis.npz"
 
+_READ_WHOLE = 60  # Words. Splitting triples the work, which the person waits for.
 _SENTENCES = 2
 _WORDS = 40
 
 
 def passages(message: str) -> list[str]:
     """The whole message; and if it is long, overlapping parts, so that one line in it is not drowned."""
-    if len(message.split()) <= _WORDS:
+    if len(message.split()) <= _READ_WHOLE:
         return [message]
     pieces = [
         " ".join(words[start : start + _WORDS])

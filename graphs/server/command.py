@@ -84,4 +84,5 @@ def serve_command(
         if not api_key and not ip_address(address).is_loopback:
             notify("Anyone who reaches this address can use the model. Set ECN_SERVER_KEY to require a key.")
         stderr.print(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        # Longer than clients keep an idle connection, or one may send on a connection as it is closed.
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])
