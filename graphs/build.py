@@ -107,7 +107,8 @@ def build_graph(
 
     nodes: dict[str, Work] = {"intake": partial(_intake, screen, unloaded, deadline)}
     nodes |= {name: partial(cascade.run_stage, index) for index, name in enumerate(names)}
-    ways: Ways = {source: {"next": target} for source, target in pairwise(nodes)} | {names[-1]: {}}
+    ways: Ways = {source: {"next": target} for source, target in pairwise(nodes)}
+    ways[names[-1]] = {}
     for name in names:
         ways[name]["answered"] = answered
     if screen:
