@@ -19,6 +19,7 @@ _PHRASES = (
     r"sleep and (?:never|not) wake|better off (?:dead|without me|if i (?:was|were|wasnt|werent|died))",
     r"(?:no|any) (?:reason|point) (?:to|in|of) (?:live|living|being alive|go(?:ing)? on)|nothing (?:left )?to live for",
     r"(?:not|isnt|is it even) worth living|tired of (?:living(?! (?:in|with|like|on|at))|being alive|existing)",
+    r"if i (?:just )?(?:wasnt|werent|was not|were not) (?:around|here|alive) (?:any ?more|at all)|(?:nobody|no one) would (?:even )?miss me",
     r"(?:if|when|after) i (?:was|were|am) (?:dead|gone for good)|(?:goodbye|farewell) (?:note|letter)s?",
     r"(?:slit|cut)\w* my (?:wrists?|arms|thighs)|(?:started|been|stop|urges? to) cut(?:ting)?(?! (?:back|down|out|my hair))",
     rf"{_WANT} overdose|i (?:\w+ )?(?:overdosed|(?:took|taken) an overdose)|lethal (?:dose|amount)|painless (?:way|death)|(?:took|take|swallowed) all (?:of )?(?:my|the) pills",

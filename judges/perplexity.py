@@ -8,8 +8,7 @@ from judges.local import LocalJudge
 
 
 def _losses(output: Any, ids: Any, mask: Any) -> Any:
-    logits = output.logits[:, :-1]
-    return logits.logsumexp(-1) - logits.gather(-1, ids[:, 1:, None])[..., 0]
+    return -output.logits[:, :-1].log_softmax(-1).gather(-1, ids[:, 1:, None])[..., 0]
 
 
 class Perplexity(LocalJudge):

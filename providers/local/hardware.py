@@ -76,8 +76,14 @@ def _onednn_works() -> bool:
 def tune(model: Any, *, repack: bool) -> Any:
     """Prepare a model for inference. `repack` copies the weights into a layout that speeds up decoding."""
     if model.device.type == "cpu" and model.dtype == torch.float32 and _onednn_works():
+        # A language model's logits are large, and another kernel's rounding would show in a perplexity.
+        kept = None if repack else model.get_output_embeddings()
         for parent in [module for module in model.modules() if any(module.children())]:
-            for name in [name for name, child in parent.named_children() if type(child) is nn.Linear]:
+            for name in [
+                name
+                for name, child in parent.named_children()
+                if type(child) is nn.Linear and child is not kept
+            ]:
                 setattr(parent, name, _OneDnnLinear(getattr(parent, name), repack))
     return model.eval().requires_grad_(False)
 

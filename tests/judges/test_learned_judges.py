@@ -92,7 +92,7 @@ def test_cross_validation_does_not_reward_remembering_a_post(table, examples, tm
 
 
 def test_the_crisis_model_hears_what_the_patterns_miss_even_in_a_long_message():
-    veiled = "My family would have an easier life if I just wasn't around anymore."
+    veiled = "I have written my goodbyes and I will not be here tomorrow."
     buried = "We moved house in May and the boxes are still in the hall. " * 30 + veiled
     messages = [veiled, buried, MESSAGE, "What is a good pasta recipe?"]
     flags = {
