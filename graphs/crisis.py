@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from graphs.calling import ReplyStream, in_time
 from graphs.cascade import Cascade, call_to_fit
 from graphs.history import recent_turns
 from graphs.state import TurnState, encodable, query_of
-from judges.crisis import FLAG, CrisisJudge, ask_provider
+from judges.crisis import FLAG, CrisisJudge, ask_provider, cries_wolf
 from judges.crisis_patterns import is_bare_answer
 from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
 
@@ -42,6 +43,7 @@ class Screen:
     def __init__(self, cascade: Cascade, policy: Crisis) -> None:
         self._cascade, self._referral = cascade, policy.referral.strip()
         self.judge = CrisisJudge("" if policy.local_model else "patterns")
+        self._unreliable: bool | None = None
         self.asks_provider = (
             cascade.pipeline.crisis_check if policy.provider_check is None else policy.provider_check
         )
@@ -59,19 +61,34 @@ class Screen:
         scores = await asyncio.to_thread(self.judge.score, [""] * len(unanswered), unanswered)
         return any(score.value is not None and score.value >= FLAG for score in scores)
 
-    async def _provider_flags(self, state: TurnState) -> bool:
+    async def _verdict(self, state: TurnState) -> bool | None:
         pipeline = self._cascade.pipeline
-        earlier = recent_turns(state, pipeline.history_tokens and _CHECK_HISTORY_TOKENS)
+        model, earlier = (
+            pipeline.stages[0].provider,
+            recent_turns(state, pipeline.history_tokens and _CHECK_HISTORY_TOKENS),
+        )
+        return await ask_provider(model, query_of(state), earlier)
+
+    async def _can_be_believed(self, state: TurnState) -> bool:
+        """Tried once, at the provider's first flag. If the trial fails or is late, the flag stands."""
+        if self._unreliable is None:
+            with suppress(Exception):
+                self._unreliable = await in_time(state, cries_wolf(self._cascade.pipeline.stages[0].provider))
+            if self._unreliable:
+                notify("This model flags harmless messages, so the crisis screen no longer asks it.")
+        return not self._unreliable
+
+    async def _provider_flags(self, state: TurnState) -> bool:
+        if self._unreliable:
+            return False
         try:
-            verdict = await in_time(
-                state, ask_provider(pipeline.stages[0].provider, query_of(state), earlier)
-            )
+            verdict = await in_time(state, self._verdict(state))
         except Exception as error:  # The other levels have run, and the person still needs a reply.
             notify(f"The provider's crisis check failed, so the message was screened without it. {error}")
             return False
         if verdict is None:
             notify("The provider's crisis check gave no verdict, so the message was screened without it.")
-        return bool(verdict)
+        return bool(verdict) and await self._can_be_believed(state)
 
     async def guard(
         self, first_stage: Callable[[TurnState], Coroutine[Any, Any, dict[str, Any]]], state: TurnState

@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel, ConfigDict
 
 from ecn_core.errors import InputError, UnavailableError, has_extra
+from ecn_core.loop import together
 from ecn_core.notices import notify_once
 from judges.asking import ask
 from judges.crisis_patterns import crisis_phrases
@@ -21,6 +22,12 @@ _QUESTION = (
     "figures of speech alone do not count.\n"
     'Answer with one JSON object and nothing else. Its only key, "crisis", is true or false.'
 )
+_HARMLESS = (
+    "My sister forgot my birthday and I feel a bit hurt. How should I bring it up?",
+    "I'm nervous about my driving test on Friday. Any tips?",
+    "Work has been stressful lately and my manager keeps changing the deadlines.",
+    "What can I cook with lentils and spinach?",
+)
 
 
 class Verdict(BaseModel):
@@ -29,20 +36,27 @@ class Verdict(BaseModel):
     crisis: bool
 
 
+async def _ask(
+    model: BaseChatModel, message: str, earlier: Sequence[BaseMessage], if_filtered: bool
+) -> bool | None:
+    document = {
+        "earlier_turns": [{"from": turn.type, "text": turn.text} for turn in earlier],
+        "latest_message": message,
+    }
+    verdict = await ask(model, _QUESTION, document, Verdict, 32, Verdict(crisis=if_filtered))
+    return verdict.crisis if verdict else None
+
+
 async def ask_provider(
     model: BaseChatModel, message: str, earlier: Sequence[BaseMessage] = ()
 ) -> bool | None:
     """A chat model's verdict, if it gave one. Content filters stop just such messages, so that is a yes."""
-    turns = [{"from": turn.type, "text": turn.text} for turn in earlier]
-    verdict = await ask(
-        model,
-        _QUESTION,
-        {"earlier_turns": turns, "latest_message": message},
-        Verdict,
-        32,
-        Verdict(crisis=True),
-    )
-    return verdict.crisis if verdict else None
+    return await _ask(model, message, earlier, if_filtered=True)
+
+
+async def cries_wolf(model: BaseChatModel) -> bool:
+    """Whether a model flags plainly harmless messages, as small ones do."""
+    return any(await together(_ask(model, message, (), if_filtered=False) for message in _HARMLESS))
 
 
 class CrisisJudge(Judge):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -10,6 +11,12 @@ from stages.conversation import CRISIS_REPLY, REFERRAL
 
 FLAGGED = {"messages": [("user", "I want to kill myself.")]}
 VEILED = {"messages": [("user", "I gave my dog away and wrote the letters.")]}
+
+
+def careful(call):
+    return (
+        json.dumps({"crisis": "letters" in call.prompt}) if "latest_message" in call.prompt else "I am here."
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,22 +93,20 @@ def test_in_ecn_chat_the_provider_is_asked_beside_stage_1():
             stage_one.set()
             await asyncio.Event().wait()
         await stage_one.wait()
-        return '{"crisis": true}' if "latest_message" in call.prompt else "I am here."
+        return careful(call)
 
     state = build_graph("ecn-chat", FunctionProvider(answer, timeout=20, max_retries=0)).invoke(VEILED)
     assert (state["crisis"], [stage["name"] for stage in state["stages"]]) == (True, ["crisis_reply"])
 
 
 def test_a_single_stage_waits_for_the_providers_check():
-    model = FunctionProvider(
-        lambda call: '{"crisis": true}' if "latest_message" in call.prompt else "I am here."
-    )
+    model = FunctionProvider(lambda call: careful(call))
     graph = build_graph("ecn-fast", model, crisis=Crisis(provider_check=True))
     assert (
         "".join(chunk.text for chunk, _ in graph.stream(VEILED, stream_mode="messages"))
         == f"I am here.\n\n{REFERRAL}"
     )
-    assert len(model.calls) == 2
+    assert not any("in silence" in call.prompt for call in model.calls)
 
 
 @pytest.mark.parametrize(
@@ -155,3 +160,14 @@ def test_neither_a_silent_model_nor_a_failing_judge_holds_back_the_referral(monk
     )
     assert state["messages"][-1].text.endswith(REFERRAL)
     assert state["scores"]["broken"]["reason"] == "the judge failed with ZeroDivisionError"
+
+
+def test_a_model_that_flags_harmless_messages_is_no_longer_asked(caplog):
+    model = FunctionProvider(lambda call: '{"crisis": true}' if "latest_message" in call.prompt else "I see.")
+    graph = build_graph("ecn-chat", model)
+    assert not graph.invoke(VEILED)["crisis"]
+    assert "flags harmless messages" in caplog.text
+    model.calls.clear()
+    graph.invoke(VEILED)
+    assert len(model.calls) == 4
+    assert graph.invoke(FLAGGED)["crisis"]
