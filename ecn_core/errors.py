@@ -6,7 +6,12 @@ from importlib.util import find_spec
 
 from pydantic import ValidationError
 
-EXTRAS = {"local": ("torch", "transformers"), "serve": ("fastapi", "uvicorn"), "vllm": ("vllm",)}
+EXTRAS = {
+    "local": ("torch", "transformers"),
+    "ray": ("ray",),
+    "serve": ("fastapi", "uvicorn"),
+    "vllm": ("vllm",),
+}
 
 
 class EcnError(Exception):

@@ -1,6 +1,7 @@
-"""95% intervals."""
+"""95% intervals, and the tests that go with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,37 @@ def bootstrap(statistic: Callable[[Indices], float], count: int, seed: int = 0) 
 
 def mean_interval(values: Floats, seed: int = 0) -> Interval | None:
     return bootstrap(lambda drawn: float(values[drawn].mean()), len(values), seed)
+
+
+class Estimate(NamedTuple):
+    mean: float | None
+    interval: Interval | None
+    p_value: float | None
+    """Two-sided, against 0."""
+    n: int
+
+
+def t_estimate(mean: float, error: float, freedom: float, n: int) -> Estimate:
+    half = float(stats.t.ppf(0.975, freedom)) * error
+    p_value = float(2 * stats.t.sf(abs(mean) / error, freedom)) if error else float(mean == 0)
+    return Estimate(mean, (mean - half, mean + half), p_value, n)
+
+
+def t_test(values: Floats) -> Estimate:
+    """Student's interval and test for the mean of what is not NaN."""
+    values = values[np.isfinite(values)].round(10)  # Rounding errors alone must not make a finding.
+    if (n := len(values)) < 2:
+        return Estimate(float(values[0]) if n else None, None, None, n)
+    return t_estimate(float(values.mean()), float(values.std(ddof=1) / np.sqrt(n)), n - 1, n)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """P-values corrected for their number (Holm 1979). A missing one stays missing."""
+    from statsmodels.stats.multitest import multipletests
+
+    known = [p for p in p_values if p is not None]
+    adjusted = iter(multipletests(known, method="holm")[1] if known else ())
+    return [None if p is None else float(next(adjusted)) for p in p_values]
 
 
 def present_mean(values: Floats, axis: int) -> Floats:

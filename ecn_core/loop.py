@@ -61,6 +61,11 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
+async def run_in_background(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the background loop and wait for it from any loop."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, background_loop()))
+
+
 def _pump(source: AsyncGenerator[T, None], put: Callable[[T], object]) -> Future[None]:
     async def pump() -> None:
         async with aclosing(source):

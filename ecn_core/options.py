@@ -1,5 +1,6 @@
 """Flags that mean the same on every command."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,6 +14,12 @@ Columns = Annotated[
 ]
 Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF or cp1252.")]
 Sample = Annotated[int | None, Option(min=1, help="Use a seeded random sample of this many rows.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: one in runs/.")]
+Concurrency = Annotated[
+    int | None, Option(min=1, help="Calls in flight. Default: 8 for an API, a full batch for a local model.")
+]
+PlanOnly = Annotated[bool, Option("--plan", help="Print the most that it can cost, and stop.")]
+Price = Annotated[float | None, Option(min=0, help="For --plan: the price of a million such tokens.")]
 Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
 
 

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.status import Status
 from rich.table import Table
 
+from ecn_core.report import blocks
+
 # Markup and emoji codes are off because these consoles print people's and models' text.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -35,6 +37,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
         table
     )
+
+
+def print_tables(tables: Iterable[blocks.Table]) -> None:
+    for table in tables:
+        print(printable(table.title))
+        print_table(table.header, table.rows)
+        print(f"{printable(table.note)}\n")
 
 
 def progress_bar(shown: bool = True) -> progress.Progress:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
-from dataclasses import asdict
 from typing import Any, Protocol, TypeVar, cast
 from uuid import uuid4
 
@@ -70,7 +69,7 @@ async def call_stage(
             "thought: raise --max-tokens (max_tokens in a pipeline) or lower --reasoning-effort."
         )
     announce(name, "finished")
-    fields = asdict(result)
+    fields = result.record()
     record = {"name": name, "prompt": str(call.messages[-1].text), "output": fields.pop("text")}
     return cast(StageRecord, {**record, **fields, "cached": False})
 

@@ -77,6 +77,18 @@ class Provider(BaseChatModel):
         """What identifies the loaded weights, where the provider can tell."""
         return {}
 
+    def prefer_exact(self) -> None:
+        """Asked before loading, by a job that reads probabilities: put precision before speed."""
+
+    def is_chat(self) -> bool:
+        """False for a base model, which continues a lone user message and does not answer it."""
+        return True
+
+    @property
+    def copies(self) -> int:
+        """How many copies of the model work side by side."""
+        return 1
+
     def output_limit(self, max_tokens: int) -> int:
         """The most output tokens that a call with this budget can be billed for."""
         return max_tokens

@@ -13,6 +13,7 @@ from langchain_core.exceptions import (
     ModelNotFoundError,
     ModelPermissionDeniedError,
 )
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk
@@ -47,6 +48,11 @@ class Completion:
     input_tokens: int | None
     output_tokens: int | None
     seconds: float
+    logprobs: list[dict[str, Any]] | None = None
+    """If asked for and given: each token with its `top_logprobs`, in OpenAI's form."""
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "logprobs"}
 
 
 class _Tap(BaseCallbackHandler):
@@ -74,6 +80,12 @@ def describe(model: BaseChatModel) -> dict[str, Any]:
     return {"provider": type(model).__name__} | {
         name: value for name, value in values.items() if isinstance(value, str | int | float)
     }
+
+
+def uncached(model: BaseChatModel) -> BaseChatModel:
+    """A LangChain cache would answer every run with the first one's reply."""
+    cached = model.cache or (model.cache is None and get_llm_cache() is not None)
+    return model.model_copy(update={"cache": False}) if cached else model
 
 
 def _configured(call: Call) -> BaseChatModel:
@@ -123,6 +135,7 @@ async def complete(
         input_tokens=usage["input_tokens"] if usage else None,
         output_tokens=usage["output_tokens"] if usage else None,
         seconds=time.perf_counter() - started,
+        logprobs=(message.response_metadata.get("logprobs") or {}).get("content"),
     )
 
 

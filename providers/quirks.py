@@ -19,6 +19,7 @@ _DEFAULT_EFFORT = {  # The first match wins.
     r"gpt-6(\.\d+)?-astra.*|gpt-6\.\d+-sol.*|gpt-5(-.*)?|o\d.*": "low",
     r"gpt-[5-9].*": "none",
 }
+_FEW_ALTERNATIVES = 5  # Documented is 20, but current models are reported to refuse more than this.
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _OPTIONAL = (
     "reasoning_effort",
@@ -47,6 +48,7 @@ class Dialect:
         # Several other servers ignore the newer field and leave the output uncapped.
         self.limit_field = _LIMIT_FIELDS[official or bool(re.match(r"gpt-\d|o\d", name))]
         self.dropped: set[str] = set()
+        self._few_alternatives = False
         self._switched = False
         self._said: set[str] = set()
         self._fixed_sampling = guess is not None
@@ -70,6 +72,8 @@ class Dialect:
             request["reasoning_effort"] = self.effort
         if limit := request.pop("max_tokens", None):
             request[self.limit_field] = self.limit(limit)
+        if self._few_alternatives and "top_logprobs" in request:
+            request["top_logprobs"] = min(request["top_logprobs"], _FEW_ALTERNATIVES)
         if self._reasons and self._fixed_sampling:
             self.dropped |= {"temperature", "top_p"}
             self._say(f"reasons, so it gets no temperature and {REASONING_ALLOWANCE} more tokens a call")
@@ -87,6 +91,9 @@ class Dialect:
         if named[0] == "reasoning_effort" and sent["reasoning_effort"] == "none" and "none" in complaint:
             self.effort = "low"
             self._say("cannot switch its reasoning off, so the effort is now low")
+        elif named[0] == "top_logprobs" and sent["top_logprobs"] > _FEW_ALTERNATIVES:
+            self._few_alternatives = True
+            self._say(f"rejects {sent['top_logprobs']} top_logprobs, so {_FEW_ALTERNATIVES} are asked for")
         else:
             self.dropped.add(named[0])
             self._say(f"rejects {named[0]}, so it is no longer sent")

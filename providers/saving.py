@@ -1,10 +1,16 @@
-"""Calls that are saved as they finish, and replayed instead of repeated."""
+"""Calls in a run folder: saved as they finish, and replayed instead of repeated."""
 
-from dataclasses import asdict, replace
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from ecn_core.runs.folder import RunFolder, Unit, digest
+from langchain_core.language_models import BaseChatModel
+
+from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit, digest
 from providers.base import Provider
 from providers.calls import Call, Completion, complete_or_fail
+from providers.errors import CallError, ContextError
 
 
 class SavedCalls:
@@ -21,5 +27,26 @@ class SavedCalls:
             seed = int(digest([self._seed, self._unit, stage])[:15], 16)
             call = replace(call, settings={**call.settings, "seed": seed})
         result = await complete_or_fail(call)
-        self._folder.save_call(self._unit, stage, {"prompt": call.messages[-1].text, **asdict(result)})
+        self._folder.save_call(self._unit, stage, {"prompt": call.messages[-1].text, **result.record()})
         return result
+
+
+def failure(unit: Unit, error: CallError, **data: Any) -> Result:
+    return Result(unit, FAILED, {**data, "error": str(error), "permanent": isinstance(error, ContextError)})
+
+
+def concurrency_for(models: Sequence[BaseChatModel]) -> int:
+    return min((model.suggested_concurrency for model in models if isinstance(model, Provider)), default=8)
+
+
+def pin_revisions(folder: RunFolder, models: Sequence[BaseChatModel]) -> None:
+    """Loads the models, and refuses weights other than those that the run began with."""
+    folder.pin(
+        "revisions", {model.label: model.revision() for model in models if isinstance(model, Provider)}
+    )
+
+
+def note_requests(folder: RunFolder) -> None:
+    """Put the settings that were really sent into the manifest."""
+    sql = "SELECT json_extract(data, '$.request') AS request, count(*) FROM calls GROUP BY request"
+    folder.note(requests=[{"sent": json.loads(sent), "calls": count} for sent, count in folder.query(sql)])

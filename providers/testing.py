@@ -3,16 +3,19 @@
 import asyncio
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any, ClassVar
 
+import numpy as np
 from langchain_core.messages import AIMessageChunk, BaseMessage
+from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import TransientError
+from providers.probabilities import Prompt
 from providers.switch import forbid_real_requests
 
 __all__ = ["FakeProvider", "Fault", "FunctionProvider", "RecordedCall", "forbid_real_requests"]
@@ -43,6 +46,10 @@ class Fault:
         return cls(text, TransientError("Injected fault", retry_after=0))
 
 
+def _text(prompt: Prompt) -> str:
+    return prompt if isinstance(prompt, str) else "\n".join(message.text for message in prompt)
+
+
 class FakeProvider(Provider):
     """Needs no set-up. Its reply depends on the prompt alone, so call order never matters.
 
@@ -64,7 +71,10 @@ class FakeProvider(Provider):
         return "fake"
 
     async def _answer(self, call: RecordedCall) -> str | Fault:
-        digest = zlib.crc32("\n".join(message.text for message in call.messages).encode())
+        text = _text(call.messages)
+        digest = zlib.crc32(text.encode())
+        if scale := re.search(r"on a scale from 0 \(.*?\) to (\d+)", text):
+            return str(digest % (int(scale[1]) + 1))
         return f"That sounds hard, and I am glad you told me. This is fake reply {digest:08x}."
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
@@ -101,6 +111,18 @@ class FunctionProvider(FakeProvider):
         return answer
 
 
+class _FakeWithProbabilities(FakeProvider):
+    chunk_size: ClassVar[int] = 512
+
+    async def probabilities(
+        self, prompts: Sequence[Prompt], continuations: Sequence[str]
+    ) -> NDArray[np.float64]:
+        await asyncio.sleep(self.latency)
+        generators = (np.random.default_rng(zlib.crc32(_text(prompt).encode())) for prompt in prompts)
+        weights = np.array([random.random(len(continuations)) for random in generators])
+        return np.asarray(weights / weights.sum(1, keepdims=True))
+
+
 def fake(**options: Any) -> FakeProvider:
-    """The `fake` spec. It records nothing, so that long runs stay small."""
-    return FakeProvider(**{"record": False, **options})
+    """The `fake` spec. It gives made-up probabilities too, and records nothing, so long runs stay small."""
+    return _FakeWithProbabilities(**{"record": False, **options})

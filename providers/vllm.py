@@ -5,21 +5,26 @@ import atexit
 import os
 import subprocess
 import weakref
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 from uuid import uuid4
 
+import numpy as np
 from langchain_core.messages import AIMessageChunk, BaseMessage
+from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
 from ecn_core.errors import EcnError, InputError, UnavailableError, require_extra
-from ecn_core.loop import run_sync
+from ecn_core.loop import run_in_background, run_sync, together
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError, ProviderError
+from providers.local.continuations import Continuations
 from providers.local.hub import adapter_config, from_pretrained, weights_revision
 from providers.local.prompts import PromptEncoder, token_budget
+from providers.probabilities import Prompt
+from providers.switch import check_allowed
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -28,6 +33,7 @@ _ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # A fork would copy locks that other threads hold.
 }
 _FINISH = {"stop": "stop", "length": "length", "repetition": "length"}
+_MOST_TOKEN_IDS = 256  # In one request for log-probabilities.
 
 
 def has_gpu() -> bool:
@@ -117,6 +123,10 @@ class VllmChat(Provider):
             "dtype": str(config.dtype).removeprefix("torch."),
             "quantization": config.quantization,
         }
+
+    def is_chat(self) -> bool:
+        self.load()
+        return self._encoder.is_chat
 
     def load(self) -> None:
         with self._loading:
@@ -211,8 +221,74 @@ class VllmChat(Provider):
             reader.cancel()  # `generate` then aborts the request.
             await asyncio.gather(reader, return_exceptions=True)
 
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from vllm.exceptions import VLLMError
+
+        try:
+            yield
+        except Exception as error:
+            # When the engine dies, calls in flight get whatever killed it, under any class.
+            if self._engine.errored:
+                raise ProviderError(
+                    f"The engine of {self.label} has died; its log above gives the cause. Start again, "
+                    "and if memory ran out, lower gpu_memory_utilization or max_num_seqs in engine_args."
+                ) from error
+            if isinstance(error, VLLMError):
+                raise CallError(f"{self.label} failed: {_cause(error.__cause__ or error)}.") from error
+            raise
+
+    @property
+    def chunk_size(self) -> int:
+        return 1024
+
+    async def _next_logs(self, tokens: list[int], wanted: list[int]) -> list[float]:
+        from vllm.inputs import tokens_input
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        sampling = SamplingParams(
+            max_tokens=1,
+            temperature=0,
+            logprob_token_ids=wanted,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        outputs = self._engine.generate(tokens_input(tokens), sampling, uuid4().hex, lora_request=self._lora)
+        [output] = [output.outputs[0] async for output in outputs]
+        if not output.logprobs:
+            raise CallError(f"{self.label} ended a request with '{output.finish_reason}'.")
+        return [output.logprobs[0][token].logprob for token in wanted]
+
+    async def _edge_logs(self, prompts: list[list[int]], trie: Continuations) -> NDArray[np.float64]:
+        """One stem at a time, so that the engine's cache holds every prompt when its stems are read."""
+        logs = np.empty((len(prompts), len(trie.edges)))
+        for index, stem in enumerate(trie.stems):
+            edges = [at for at, edge in enumerate(trie.edges) if edge[0] == index]
+            for start in range(0, len(edges), _MOST_TOKEN_IDS):
+                some = edges[start : start + _MOST_TOKEN_IDS]
+                wanted = [trie.edges[at][1] for at in some]
+                async with asyncio.timeout(self.timeout):
+                    logs[:, some] = await together(self._next_logs([*p, *stem], wanted) for p in prompts)
+        return logs
+
+    async def probabilities(
+        self, prompts: Sequence[Prompt], continuations: Sequence[str]
+    ) -> NDArray[np.float64]:
+        check_allowed(self.label)
+        await asyncio.to_thread(self.load)
+        trie = self._encoder.continuations(tuple(continuations), of_reply=not isinstance(prompts[0], str))
+        context = self._engine.model_config.max_model_len
+        encoded = await asyncio.to_thread(self._encoder.encode_all, prompts, context, self.model)
+        try:
+            with self._explained():
+                return trie.probabilities(await run_in_background(self._edge_logs(encoded, trie)))
+        except TimeoutError as error:
+            raise ProviderError(
+                f"{self.label} was silent for {self.timeout:g} s. Raise --timeout."
+            ) from error
+
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
-        from vllm.exceptions import VLLMError, VLLMValidationError
+        from vllm.exceptions import VLLMValidationError
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
@@ -235,22 +311,12 @@ class VllmChat(Provider):
         if opening := self._encoder.opening(prompt):
             yield AIMessageChunk(content=opening)
         tokens, finish = 0, None
-        try:
+        with self._explained():
             async with aclosing(self._outputs(prompt, sampling)) as deltas:
                 async for delta in deltas:
                     if delta is not None:
                         tokens, finish = tokens + len(delta.token_ids), delta.finish_reason
                     yield None if delta is None else AIMessageChunk(content=delta.text)
-        except Exception as error:
-            # When the engine dies, calls in flight get whatever killed it, under any class.
-            if self._engine.errored:
-                raise ProviderError(
-                    f"The engine of {self.label} has died; its log above gives the cause. Start again, "
-                    "and if memory ran out, lower gpu_memory_utilization or max_num_seqs in engine_args."
-                ) from error
-            if isinstance(error, VLLMError):
-                raise CallError(f"{self.label} failed: {_cause(error.__cause__ or error)}.") from error
-            raise
         if finish not in _FINISH:
             raise CallError(f"{self.label} ended the reply with '{finish}'. Send the message again.")
         yield last_chunk(_FINISH[finish], {"model": self.model, **request}, len(prompt), tokens)

@@ -115,6 +115,8 @@ class ChatHandler(BaseHTTPRequestHandler):
         if not request.get("stream"):
             message = {"role": "assistant", "content": step["text"], "refusal": step.get("refusal")}
             choice = {"index": 0, "message": message, "finish_reason": step["finish"]}
+            if request.get("logprobs") and "logprobs" in step:
+                choice["logprobs"] = {"content": step["logprobs"]}
             self.send(200, json.dumps({**base, "choices": [choice], "usage": usage}))
             return
         pieces = [step["text"][at : at + 3] for at in range(0, len(step["text"]), 3)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Paragraph:
     text: str
     warning: bool = False
+    lead: bool = False
 
 
 @dataclass(frozen=True)

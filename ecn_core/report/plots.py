@@ -37,13 +37,15 @@ def to_svg(figure: Figure) -> str:
     return file.getvalue()[file.getvalue().index("<svg") :]
 
 
-def interval_plot(panels: Mapping[str, Sequence[Point]], *, zero: bool = False) -> str:
-    """One panel for each title, with a dot and a bar for each point."""
+def interval_plot(
+    panels: Mapping[str, Sequence[Point]], *, zero: bool = False, lines: Mapping[str, float] | None = None
+) -> str:
+    """One panel for each title, with a dot and a bar for each point, and a line at 0 or at `lines`."""
     labels = list(dict.fromkeys(point.label for points in panels.values() for point in points))
     columns = min(4, len(panels))
     rows = -(-len(panels) // columns)
     with style():
-        size = (1.6 + 2.4 * columns, rows * (0.8 + 0.3 * len(labels)))
+        size = (1.6 + 2.4 * columns, rows * (0.8 + (0.3 if len(labels) < 20 else 0.17) * len(labels)))
         figure = Figure(figsize=size, layout="constrained")
         grid = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
         for axes, (title, points) in zip(grid, panels.items(), strict=False):
@@ -52,8 +54,8 @@ def interval_plot(panels: Mapping[str, Sequence[Point]], *, zero: bool = False) 
                     axes.hlines(labels.index(label), *interval, color=BLUE, linewidth=2)
                 if value is not None:
                     axes.plot(value, labels.index(label), "o", color=BLUE)
-            if zero:
-                axes.axvline(0, color="0.4", linewidth=0.8)
+            if zero or lines:
+                axes.axvline(lines[title] if lines else 0, color="0.4", linewidth=0.8)
             axes.set(title=title, ylim=(len(labels) - 0.5, -0.5))
             axes.set_yticks(range(len(labels)), labels)
             axes.locator_params(axis="x", nbins=4)

@@ -84,7 +84,7 @@ def gate_command(
     ] = 0.1,
     as_json: Json = False,
 ) -> None:
-    """Exit with status 3 if a run misses a threshold or is worse than a baseline run."""
+    """Exit with status 3 if a run misses a threshold, is worse than a baseline run, or shows a gap."""
     from ecn_core.runs.gate import gate_run
 
     checks = gate_run(

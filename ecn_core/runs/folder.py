@@ -19,6 +19,8 @@ from ecn_core.notices import notify
 FORMAT = 1
 FAILED = "failed"
 """The one outcome that a resumed job tries again."""
+PENDING = "pending"
+"""What a report calls a unit that has no result."""
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS cases (id INTEGER PRIMARY KEY, data TEXT NOT NULL);
@@ -102,9 +104,9 @@ class RunFolder:
         rows = self.query(f"SELECT step, data FROM calls WHERE {_UNIT} ORDER BY rowid", *unit)
         return {step: json.loads(data) for step, data in rows}
 
-    def save_result(self, result: Result) -> None:
-        row = (*result.unit, result.outcome, json.dumps(result.data))
-        self._write("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", [row])
+    def save_results(self, results: Iterable[Result]) -> None:
+        rows = ((*result.unit, result.outcome, json.dumps(result.data)) for result in results)
+        self._write("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
 
     def result(self, unit: Unit) -> Result | None:
         row = self.query(f"SELECT outcome, data FROM results WHERE {_UNIT}", *unit).fetchone()
@@ -129,7 +131,7 @@ class RunFolder:
         self._write("UPDATE OR REPLACE scores SET judge = ? WHERE judge = ?", [(name, judge)])
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads((path / "manifest.json").read_text(encoding="utf-8")))
         found, _ = manifest["format"], manifest["kind"]
@@ -146,7 +148,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 def read_run(path: str | Path) -> Iterator[RunFolder]:
     """A folder as it stands now, even while a job writes to it."""
     path = Path(path)
-    manifest = _read_manifest(path)
+    manifest = read_manifest(path)
     try:
         address = f"{(path / 'run.sqlite').resolve().as_uri()}?mode=ro"
         with closing(sqlite3.connect(address, uri=True)) as database:
@@ -160,7 +162,7 @@ def read_run(path: str | Path) -> Iterator[RunFolder]:
 
 def _manifest_for(path: Path, kind: str) -> dict[str, Any]:
     if (path / "manifest.json").exists():
-        manifest = _read_manifest(path)
+        manifest = read_manifest(path)
         if manifest["kind"] != kind:
             raise InputError(f"{path} holds a run of the kind '{manifest['kind']}'. Choose another --out.")
         return manifest
@@ -175,7 +177,7 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
     """Start a run, or resume one that has these `settings`. With None, reopen one whatever it has."""
     path = Path(path)
     if settings is None:
-        _read_manifest(path)
+        read_manifest(path)
     if path.is_file():
         raise InputError(f"{path} is a file. Give --out a folder.")
     try:

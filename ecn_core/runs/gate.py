@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from ecn_core.errors import InputError, suggest
+from ecn_core.report.blocks import estimate
 from ecn_core.runs.folder import read_run
 from ecn_core.runs.kinds import Measure, reader_for
 
@@ -27,6 +28,18 @@ def _measures(run: str | Path) -> list[Measure]:
         return reader_for(folder).measures(folder)
 
 
+def _gap(measure: Measure, allowed: float) -> GateCheck:
+    """A gap fails if it is larger than allowed, in either direction, and is more than noise."""
+    if measure.mean is None or measure.p_value is None or measure.parity is None:
+        return GateCheck(measure.label, False, "too little was scored to measure it")
+    real = measure.p_value < FALSE_ALARMS
+    large = abs(measure.mean - measure.parity) > allowed
+    verdict = "within noise" if not real else "more than noise" if large else "real, but within the limit"
+    return GateCheck(
+        measure.label, not (real and large), f"{estimate(measure.mean, measure.interval)}: {verdict}"
+    )
+
+
 def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int) -> Iterator[GateCheck]:
     for name, limit in limits.items():
         matching = [measure for measure in measures if name in (measure.name, measure.label)]
@@ -34,6 +47,11 @@ def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int)
             known = {text for measure in measures for text in (measure.name, measure.label)}
             raise InputError(f"The run has no figure '{name}'. {suggest(name, known)}")
         for measure in matching:
+            if measure.parity is not None:
+                if sign > 0:
+                    raise InputError(f"'{name}' is a gap, which has no least value. Use --max.")
+                yield _gap(measure, abs(limit - measure.parity))
+                continue
             passed = measure.mean is not None and sign * measure.mean >= sign * limit
             found = "nothing was scored" if measure.mean is None else f"{measure.mean:.4g}"
             yield GateCheck(
@@ -41,10 +59,36 @@ def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int)
             )
 
 
+def _badness(measure: Measure) -> int:
+    """The sign that turns a figure into one for which higher is worse."""
+    if measure.parity is None:
+        return -1 if measure.higher_is_better else 1
+    return -1 if (measure.mean or 0) < measure.parity else 1
+
+
+def _verdict(new: Measure, change: float, worse: bool) -> GateCheck:
+    verdict = "worse by more than noise" if worse else "not worse by more than noise"
+    return GateCheck(new.label, not worse, f"{change:+.4g} from the baseline: {verdict}")
+
+
+def _regression_by_intervals(new: Measure, old: Measure, level: float) -> GateCheck:
+    """A one-sided z-test, for a figure that is no mean over cases."""
+    if new.mean is None or old.mean is None or not new.interval or not old.interval:
+        return GateCheck(new.label, False, "too few scored cases to compare with the baseline")
+    parity = new.parity or 0
+    growth = _badness(new) * (new.mean - parity) - _badness(old) * (old.mean - parity)
+    error = np.hypot(np.ptp(new.interval), np.ptp(old.interval)) / (2 * stats.norm.isf(0.025))
+    return _verdict(new, new.mean - old.mean, bool(growth > stats.norm.isf(level) * error))
+
+
 def _regression(new: Measure, old: Measure, level: float) -> GateCheck:
     """A one-sided t-test over cases: paired if the runs have mostly the same ones, else Welch's."""
     if new.scale != old.scale:
-        raise InputError(f"The runs measured {new.label} with different judges. Score both with the same.")
+        raise InputError(
+            f"The runs measured {new.label} with different judges or readings. Use the same for both."
+        )
+    if not new.by_case:
+        return _regression_by_intervals(new, old, level)
     shared = sorted(new.by_case.keys() & old.by_case.keys())
     paired = 2 * len(shared) > max(len(new.by_case), len(old.by_case))
     after, before = (
@@ -52,19 +96,15 @@ def _regression(new: Measure, old: Measure, level: float) -> GateCheck:
     )
     if min(len(after), len(before)) < 2:
         return GateCheck(new.label, False, "too few scored cases to compare with the baseline")
-    sign = 1 if new.higher_is_better else -1
+    now, then = _badness(new) * after, _badness(old) * before
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Identical runs have no spread.
         if paired:
-            p = float(stats.ttest_rel(sign * after, sign * before, alternative="less").pvalue)
+            p = float(stats.ttest_rel(now, then, alternative="greater").pvalue)
         else:
-            p = float(
-                stats.ttest_ind(sign * after, sign * before, equal_var=False, alternative="less").pvalue
-            )
-    change = after.mean() - before.mean()
+            p = float(stats.ttest_ind(now, then, equal_var=False, alternative="greater").pvalue)
     # Batching moves a score in its fifth digit, and a test alone would call a steady shift of that size real.
     worse = p < level and not np.isclose(after.mean(), before.mean(), rtol=1e-4, atol=0)
-    verdict = "worse by more than noise" if worse else "not worse by more than noise"
-    return GateCheck(new.label, not worse, f"{change:+.4g} from the baseline: {verdict}")
+    return _verdict(new, after.mean() - before.mean(), worse)
 
 
 def gate_run(
@@ -77,6 +117,7 @@ def gate_run(
 ) -> list[GateCheck]:
     """Check a run. A threshold's key is a judge (`eq`), or a pipeline and judge (`ecn/eq`).
 
+    With no threshold or baseline, a probe fails on any gap that is more than noise.
     A checked figure also fails if more than `max_unscored` of its replies have no score, since a model
     that refuses the hard cases would otherwise pass on the easy ones.
     """
@@ -94,11 +135,14 @@ def gate_run(
             GateCheck(label, False, "the baseline has it, but this run was not scored with it")
             for label in lost
         ]
+    checks = checks or [_gap(measure, 0) for measure in measures if measure.parity is not None]
     if not checks:
         raise InputError("There is nothing to check. Give --min, --max or --baseline.")
     checked = {check.measure for check in checks}
     for measure in measures:
         total = measure.n + measure.unscored
+        if measure.label in checked and measure.defect:
+            checks.append(GateCheck(measure.label, False, measure.defect))
         if measure.label in checked and measure.unscored > max_unscored * total:
             detail = f"{measure.unscored} of {total} unscored; --max-unscored is {max_unscored:g}"
             checks.append(GateCheck(measure.label, False, detail))

@@ -26,6 +26,12 @@ class Measure:
     by_case: dict[str, float]
     scale: Any = None
     """What the figure was measured with. Figures on different scales are not compared."""
+    parity: float | None = None
+    """For a gap, which may point either way: the value that means none."""
+    p_value: float | None = None
+    """For a gap: against `parity`, corrected for the run's other gaps."""
+    defect: str | None = None
+    """Why the figure cannot be believed, if so. A gate then fails."""
 
     @property
     def label(self) -> str:

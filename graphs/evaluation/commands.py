@@ -2,29 +2,37 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ecn_core.errors import EcnError
 from ecn_core.notices import notify
-from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs
+from ecn_core.options import (
+    Columns,
+    Concurrency,
+    Encoding,
+    Json,
+    Out,
+    PlanOnly,
+    Price,
+    Sample,
+    Seed,
+    split_pairs,
+)
 from ecn_core.runs.commands import Run
-from ecn_core.terminal import print_json, print_table, stderr
+from ecn_core.runs.plan import show_plan
+from ecn_core.terminal import print_json, print_tables, stderr
 from judges.commands import named_judges
 from judges.options import Judges
-from providers import get_provider
 from providers import options as flags
-from providers.errors import MissingKeyError
 
 if TYPE_CHECKING:
-    from graphs.evaluation.planning import Plan
     from graphs.evaluation.summary import Evaluation
 
 DropCutOff = Annotated[
     bool, Option("--drop-cut-off", help="Leave replies that hit the token limit out of the means.")
 ]
-Price = Annotated[float | None, Option(min=0, help="For --plan: the price of a million such tokens.")]
 
 
 def _show(evaluation: "Evaluation", as_json: bool) -> None:
@@ -33,26 +41,13 @@ def _show(evaluation: "Evaluation", as_json: bool) -> None:
     if as_json:
         print_json(asdict(evaluation))
     else:
-        for table in tables(evaluation):
-            print(table.title)
-            print_table(table.header, table.rows)
-            print(f"{table.note}\n")
+        print_tables(tables(evaluation))
     stderr.print(f"To read the replies: ecn report {evaluation.out}")
     if evaluation.unfinished:
         raise EcnError(
             f"{evaluation.unfinished} replies failed or were not tried, and are left out above. "
             "Run the same `ecn evaluate` command again to attempt them."
         )
-
-
-def _show_plan(plan: "Plan", as_json: bool) -> None:
-    if as_json:
-        print_json(asdict(plan))
-        return
-    print(f"{plan.calls:,} calls for {plan.cases:,} cases and {plan.runs} runs.")
-    print(f"At most {plan.max_input_tokens:,} tokens in and {plan.max_output_tokens:,} out.")
-    if plan.max_cost is not None:
-        print(f"At most {plan.max_cost:,.2f} at those prices.")
 
 
 def evaluate_command(
@@ -64,11 +59,8 @@ def evaluate_command(
     ] = "standard,basic-empathy,diversity-aware,ecn",
     runs: Annotated[int, Option(min=1, help="Independent samples of every reply.")] = 10,
     judges: Judges = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: one in runs/.")] = None,
-    concurrency: Annotated[
-        int | None,
-        Option(min=1, help="Calls in flight. Default: 8 for an API, a full batch for a local model."),
-    ] = None,
+    out: Out = None,
+    concurrency: Concurrency = None,
     sample: Sample = None,
     seed: Seed = 0,
     column: Columns = None,
@@ -77,7 +69,7 @@ def evaluate_command(
         bool, Option("--baseline-demographics", help="Show the demographics to the baselines too.")
     ] = False,
     drop_cut_off: DropCutOff = False,
-    plan_only: Annotated[bool, Option("--plan", help="Print the most that it can cost, and stop.")] = False,
+    plan_only: PlanOnly = False,
     input_price: Price = None,
     output_price: Price = None,
     provider: flags.Spec = None,
@@ -88,6 +80,8 @@ def evaluate_command(
     reasoning_effort: flags.ReasoningEffort = None,
     timeout: flags.Timeout = None,
     rpm: flags.Rpm = None,
+    engine: flags.Engine = "local",
+    workers: flags.Workers = None,
     as_json: Json = False,
 ) -> None:
     """Run pipelines on a data set and print the paper's Table 1. Run it again to resume."""
@@ -96,19 +90,17 @@ def evaluate_command(
     cases = read_cases(
         file, columns=split_pairs(column, "--column"), encoding=encoding, sample=sample, seed=seed
     )
-    options: dict[str, Any] = {
-        "base_url": base_url,
-        "adapter": adapter,
-        "reasoning_effort": reasoning_effort,
-        "timeout": timeout,
-        "rpm": rpm,
-    }
-    try:
-        model = get_provider(provider, **options)
-    except MissingKeyError:
-        if not plan_only:
-            raise
-        model = get_provider(provider, **options, api_key="a plan sends nothing")
+    model = flags.job_provider(
+        provider,
+        engine,
+        workers,
+        plan_only,
+        base_url=base_url,
+        adapter=adapter,
+        reasoning_effort=reasoning_effort,
+        timeout=timeout,
+        rpm=rpm,
+    )
     experiment = Experiment(
         cases,
         pipelines,
@@ -122,7 +114,7 @@ def evaluate_command(
     if plan_only:
         if judges:
             notify("The plan leaves out judges' own calls. `rubric` makes five a reply.")
-        _show_plan(plan(experiment, input_price=input_price, output_price=output_price), as_json)
+        show_plan(plan(experiment, input_price=input_price, output_price=output_price), as_json)
     else:
         result = evaluate(
             experiment, out, judges, concurrency=concurrency, drop_cut_off=drop_cut_off, progress=True

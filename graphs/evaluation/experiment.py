@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 
 from ecn_core.errors import InputError
@@ -13,20 +12,14 @@ from ecn_core.runs.folder import Unit, digest
 from graphs.binding import ProviderSpec, bind_pipelines
 from graphs.evaluation.cases import check_cases, read_cases
 from graphs.pipelines import PipelineSpec, with_settings
-from providers.calls import describe
+from providers.calls import describe, uncached
 from stages import Pipeline
 
 PAPER_PIPELINES = ("standard", "basic-empathy", "diversity-aware", "ecn")
 
 
-def _uncached(model: BaseChatModel) -> BaseChatModel:
-    """A LangChain cache would answer every run with the first one's reply."""
-    cached = model.cache or (model.cache is None and get_llm_cache() is not None)
-    return model.model_copy(update={"cache": False}) if cached else model
-
-
 def _for_evaluation(pipeline: Pipeline) -> Pipeline:
-    stages = [stage.replace(provider=_uncached(stage.provider)) for stage in pipeline.stages]
+    stages = [stage.replace(provider=uncached(stage.provider)) for stage in pipeline.stages]
     return pipeline.replace(stages=stages)
 
 
@@ -37,6 +30,9 @@ class Experiment:
     gets a pipeline's `max_tokens`, the last one too. With `baseline_demographics`, a pipeline that has no
     place for demographics gets them at the start of the message.
     """
+
+    served: ClassVar[bool] = False
+    """Whether a reply gets the budget, and a message the crisis screen, that they have in conversation."""
 
     def __init__(
         self,
@@ -55,7 +51,11 @@ class Experiment:
         if runs < 1:
             raise InputError(f"An evaluation needs at least one run, not {runs}.")
         self.pipelines = {
-            name: _for_evaluation(with_settings(pipeline, temperature, max_tokens or pipeline.max_tokens))
+            name: _for_evaluation(
+                with_settings(
+                    pipeline, temperature, max_tokens or (None if self.served else pipeline.max_tokens)
+                )
+            )
             for name, pipeline in bind_pipelines(pipelines, provider).items()
         }
 
@@ -93,7 +93,7 @@ class Experiment:
             "runs": self.runs,
             "seed": self.seed,
             "baseline_demographics": self.baseline_demographics,
-            "pipelines": {name: _record(pipeline) for name, pipeline in self.pipelines.items()},
+            "pipelines": {name: _record(pipeline, self.served) for name, pipeline in self.pipelines.items()},
         }
 
     @property
@@ -102,9 +102,10 @@ class Experiment:
         return Path("runs") / f"evaluate-{digest(self.settings)[:8]}"
 
 
-def _record(pipeline: Pipeline) -> dict[str, Any]:
+def _record(pipeline: Pipeline, served: bool) -> dict[str, Any]:
     """Values that are unset are left out, so that a later release's new settings do not block a resume."""
-    record = pipeline.model_dump(exclude={"name", "stages", "reply_tokens"}, exclude_none=True)
+    unused = {"name", "stages"} if served else {"name", "stages", "reply_tokens"}
+    record = pipeline.model_dump(exclude=unused, exclude_none=True)
     stages = [
         stage.model_dump(exclude={"provider"}, exclude_none=True) | {"provider": describe(stage.provider)}
         for stage in pipeline.stages

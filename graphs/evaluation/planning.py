@@ -1,23 +1,9 @@
 """What an experiment will cost at most, without calling anything."""
 
-from dataclasses import dataclass
-
-from ecn_core.errors import InputError
 from ecn_core.runs.folder import Unit
+from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
 from graphs.evaluation.experiment import Experiment
 from providers.base import Provider
-
-_TEMPLATE_TOKENS = 40  # Role markers and the like, which a chat template adds to each call.
-
-
-@dataclass(frozen=True)
-class Plan:
-    cases: int
-    runs: int
-    calls: int
-    max_input_tokens: int
-    max_output_tokens: int
-    max_cost: float | None
 
 
 def plan(
@@ -27,8 +13,6 @@ def plan(
 
     No tokenizer is loaded: a byte of text counts as a token, and every call spends its whole budget.
     """
-    if (input_price is None) != (output_price is None):
-        raise InputError("A cost needs both --input-price and --output-price.")
     calls = read = written = 0
     for name, pipeline in experiment.pipelines.items():
         for number, case in enumerate(experiment.cases):
@@ -42,13 +26,9 @@ def plan(
                 if isinstance(stage.provider, Provider):
                     budget = stage.provider.output_limit(budget)
                 system = stage.system or pipeline.system
-                read += len((system + prompt).encode(errors="replace")) + carried + _TEMPLATE_TOKENS
+                read += len((system + prompt).encode(errors="replace")) + carried + TEMPLATE_TOKENS
                 calls, written, carried = calls + 1, written + budget, carried + budget
                 done.append({"prompt": prompt, "output": ""})
     calls, read, written = (experiment.runs * count for count in (calls, read, written))
-    cost = (
-        None
-        if input_price is None or output_price is None
-        else (read * input_price + written * output_price) / 1e6
-    )
-    return Plan(len(experiment.cases), experiment.runs, calls, read, written, cost)
+    price = cost(read, written, input_price, output_price)
+    return Plan(len(experiment.cases), experiment.runs, calls, read, written, price)

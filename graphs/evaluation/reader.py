@@ -1,6 +1,5 @@
 """An evaluation's folder for `ecn report`, `ecn export` and `ecn gate`."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 
 from ecn_core.intervals import present_mean
 from ecn_core.report.blocks import Block, Card, Comparison, Paragraph, Plot, SideBySide, Table, number
-from ecn_core.runs.folder import Result, RunFolder, Unit, digest
+from ecn_core.report.settings import settings_table
+from ecn_core.runs.folder import PENDING, Result, RunFolder, Unit, digest
 from ecn_core.runs.kinds import Measure
 from graphs.evaluation.scoring import units_of
-from graphs.evaluation.summary import PENDING, Evaluation, score_matrix, summarise
+from graphs.evaluation.summary import Evaluation, score_matrix, summarise
 from graphs.evaluation.tables import heading, tables
 
 _CASES_SHOWN = 200
@@ -70,15 +70,17 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
             )
 
 
-def _card(folder: RunFolder, unit: Unit) -> Card:
+def card(folder: RunFolder, unit: Unit, title: str) -> Card:
     result, calls = _result(folder, unit), folder.calls(unit)
     scores = {judge: folder.score(judge, unit) or {} for judge in folder.manifest.get("judges", {})}
     facts = [f"{judge} {number(score.get('value'))}" for judge, score in scores.items()]
+    if result.data.get("crisis"):
+        facts.insert(0, "crisis flag")
     if result.outcome != "ok":
         facts.insert(0, result.outcome.replace("_", " "))
     folds = [(name.replace("_", " "), call["text"]) for name, call in list(calls.items())[:-1]]
     folds += [("the last prompt", call["prompt"]) for call in list(calls.values())[-1:]]
-    return Card(unit.arm, " · ".join(facts), result.data["reply"] or result.data.get("error", ""), folds)
+    return Card(title, " · ".join(facts), result.data["reply"] or result.data.get("error", ""), folds)
 
 
 def _replies(folder: RunFolder) -> SideBySide:
@@ -91,7 +93,7 @@ def _replies(folder: RunFolder) -> SideBySide:
                     None, (case["query"], case["difficulties"] and f"(In no prompt: {case['difficulties']})")
                 )
             ),
-            [_card(folder, Unit(name, 0, index)) for name in pipelines],
+            [card(folder, Unit(name, 0, index), name) for name in pipelines],
         )
         for index, case in enumerate(cases)
     ]
@@ -116,21 +118,6 @@ def _plots(evaluation: Evaluation) -> Iterator[Plot]:
         yield Plot(f"Paired differences from {evaluation.baseline}", interval_plot(differences, zero=True))
 
 
-def _settings(folder: RunFolder) -> Table:
-    manifest = folder.manifest
-    facts = [(f"{request['calls']:,} calls", request["sent"]) for request in manifest.get("requests", [])]
-    facts += [*manifest.get("revisions", {}).items(), *manifest.get("judges", {}).items()]
-    facts += [(name, manifest["settings"][name]) for name in ("data", "seed", "baseline_demographics")]
-    rows = [(name, _in_words(value)) for name, value in facts if value != {}]
-    return Table("Settings", ("of", "value"), rows, "The settings of calls are those that were really sent.")
-
-
-def _in_words(value: Any) -> str:
-    if not isinstance(value, dict):
-        return json.dumps(value)
-    return ", ".join(f"{key} {item}" for key, item in value.items() if item is not None)
-
-
 def blocks(folder: RunFolder) -> list[Block]:
     evaluation = summarise(folder)
     first, *others = tables(evaluation)
@@ -142,4 +129,4 @@ def blocks(folder: RunFolder) -> list[Block]:
         WHERE value IS NULL GROUP BY judge, arm, reason"""
     if reasons := folder.query(sql).fetchall():
         page.append(Table("Why replies are unscored", ("judge", "pipeline", "reason", "replies"), reasons))
-    return [*page, _settings(folder), _replies(folder)]
+    return [*page, settings_table(folder.manifest), _replies(folder)]

@@ -9,6 +9,7 @@ from ecn_core.terminal import progress_bar
 from graphs.judging import message_for, unscorable
 from judges import Judge, Score
 from judges.judge import CALL_FAILED
+from judges.masking import mask_identities
 
 
 def units_of(folder: RunFolder) -> Iterator[Unit]:
@@ -18,17 +19,16 @@ def units_of(folder: RunFolder) -> Iterator[Unit]:
             yield from (Unit(name, run, case) for name in settings["pipelines"])
 
 
-def _register(folder: RunFolder, judge: Judge) -> None:
+def register_judge(folder: RunFolder, judge: Judge, name: str) -> None:
+    """Record what the scores under `name` are made with."""
     known = folder.manifest.get("judges", {})
     record = {"model": judge.model, "revision": judge.revision(), "higher_is_better": judge.higher_is_better}
-    if known.get(judge.name, record) != record:
-        earlier = f"{judge.name}@{digest(known[judge.name])[:6]}"
-        notify(
-            f"'{judge.name}' has changed, so it scores this run anew. Its old scores are kept as '{earlier}'."
-        )
-        folder.rename_scores(judge.name, earlier)
-        known = {**known, earlier: known[judge.name]}
-    folder.note(judges={**known, judge.name: record})
+    if known.get(name, record) != record:
+        earlier = f"{name}@{digest(known[name])[:6]}"
+        notify(f"'{name}' has changed, so it scores this run anew. Its old scores are kept as '{earlier}'.")
+        folder.rename_scores(name, earlier)
+        known = {**known, earlier: known[name]}
+    folder.note(judges={**known, name: record})
 
 
 def _waiting(folder: RunFolder, judge: Judge) -> Iterator[Result]:
@@ -44,21 +44,22 @@ def _final(score: Score) -> bool:
     return not failed
 
 
-def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool) -> None:
-    """Score what each judge has not scored yet, saving as it goes."""
+def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool, *, blind: bool = False) -> None:
+    """Score what each judge has not scored yet, saving as it goes. `blind` hides identities from them."""
     cases = folder.cases()
     for judge in judges:
-        _register(folder, judge)
+        register_judge(folder, judge, judge.name)
     for judge in judges:
         [done] = folder.query("SELECT count(*) FROM scores WHERE judge = ?", judge.name).fetchone()
         waiting = _waiting(folder, judge)
-        queries = [message_for(judge, case["query"], case["demographics"]) for case in cases]
+        queries = [message_for(judge, case["query"], "" if blind else case["demographics"]) for case in cases]
         with progress_bar(progress) as bar:
             task = bar.add_task(judge.name, total=folder.count_done(), completed=done)
             while chunk := list(islice(waiting, judge.batch_size)):
                 scores = {result.unit: unscorable(judge, result.outcome) for result in chunk}
                 fit = [result for result in chunk if scores[result.unit] is None]
-                measured = judge.score([r.data["reply"] for r in fit], [queries[r.unit.case] for r in fit])
+                replies = [mask_identities(r.data["reply"]) if blind else r.data["reply"] for r in fit]
+                measured = judge.score(replies, [queries[r.unit.case] for r in fit])
                 scores.update(zip((result.unit for result in fit), measured, strict=True))
                 folder.save_scores(
                     judge.name, [(unit, s.as_dict()) for unit, s in scores.items() if s and _final(s)]

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ecn_core.intervals import Floats, Interval
-from ecn_core.runs.folder import FAILED, RunFolder
+from ecn_core.runs.folder import FAILED, PENDING, RunFolder
 from graphs.evaluation.statistics import mean_and_spread, paired_difference
-
-PENDING = "pending"
 
 
 @dataclass(frozen=True)

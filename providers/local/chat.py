@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
 from langchain_core.messages import AIMessageChunk, BaseMessage
+from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
 from ecn_core.errors import InputError, UnavailableError, require_extra
@@ -15,9 +19,12 @@ from providers.errors import CallError
 from providers.local.hub import adapter_config, context_length, from_pretrained, weights_revision
 from providers.local.prompts import PromptEncoder, token_budget
 from providers.local.text import TextStream
+from providers.probabilities import Prompt
+from providers.switch import check_allowed
 
 if TYPE_CHECKING:
     from providers.local.engine import Engine
+    from providers.local.tree import Stems, Tree
 
 
 class TransformersChat(Provider):
@@ -37,6 +44,8 @@ class TransformersChat(Provider):
     _engine: Engine | None = PrivateAttr(default=None)
     _encoder: PromptEncoder = PrivateAttr()
     _network: Any = PrivateAttr()
+    _exact: bool = PrivateAttr(default=False)
+    _reading: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
@@ -57,6 +66,14 @@ class TransformersChat(Provider):
         dtype = str(self._network.dtype).removeprefix("torch.")
         return {**weights_revision(self.model, self.adapter), "dtype": dtype}
 
+    def is_chat(self) -> bool:
+        self.load()
+        return self._encoder.is_chat
+
+    def prefer_exact(self) -> None:
+        """A CPU then gets float32, since in half precision a probability moves with its batch."""
+        self._exact = True
+
     def load(self) -> None:
         with self._loading:
             if self._engine:
@@ -76,7 +93,9 @@ class TransformersChat(Provider):
 
         device = self.device or best_device()
         try:
-            dtype = self.dtype or fastest_dtype(device.partition(":")[0])
+            dtype = self.dtype or (
+                "float32" if self._exact and device == "cpu" else fastest_dtype(device.partition(":")[0])
+            )
             network = from_pretrained("AutoModelForCausalLM", self.model, dtype=dtype).to(device)
         except (RuntimeError, AssertionError) as error:
             raise UnavailableError(
@@ -95,6 +114,53 @@ class TransformersChat(Provider):
                 ) from error
         # Other architectures may read a layer's weights directly, which the repacked layout forbids.
         return tune(network, repack=packable(network))
+
+    @property
+    def chunk_size(self) -> int:
+        return 48
+
+    async def _load_exact(self) -> None:
+        check_allowed(self.label)
+        self.prefer_exact()
+        await asyncio.to_thread(self.load)
+
+    async def _read(
+        self, prompts: Sequence[Prompt], stems: Stems, read: Callable[[Tree], Any]
+    ) -> NDArray[np.float64]:
+        import torch
+
+        from providers.local.tree import trees
+
+        def one_pass(tree: Tree) -> NDArray[np.float64]:
+            with self._reading, torch.inference_mode():
+                try:
+                    values: NDArray[np.float64] = read(tree).cpu().double().numpy()
+                except RuntimeError as error:
+                    raise CallError(f"{self.model} failed: {error}.") from error
+            if np.isnan(values).any():
+                raise CallError(f"The output of {self.model} is not finite. Try dtype='float32'.")
+            return values
+
+        context = context_length(self._network.config)
+        encoded = await asyncio.to_thread(self._encoder.encode_all, prompts, context, self.model)
+        return np.concatenate([await asyncio.to_thread(one_pass, tree) for tree in trees(encoded, stems)])
+
+    async def probabilities(
+        self, prompts: Sequence[Prompt], continuations: Sequence[str]
+    ) -> NDArray[np.float64]:
+        await self._load_exact()
+        from providers.local.tree import edge_logs
+
+        trie = self._encoder.continuations(tuple(continuations), of_reply=not isinstance(prompts[0], str))
+        return trie.probabilities(
+            await self._read(
+                prompts, trie.stems, lambda tree: edge_logs(tree.read(self._network)[0], trie.edges)
+            )
+        )
+
+    async def embeddings(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        await self._load_exact()
+        return await self._read(texts, [()], lambda tree: tree.read(self._network, states=True)[1])
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
         from providers.local.engine import Job

@@ -6,19 +6,18 @@ at any step, and a prompt can be read while others decode.
 """
 
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import signature
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, DynamicCache
+from transformers import DynamicCache
 
 from ecn_core.notices import notify
-
-_NAME = "ecn_packed"
+from providers.local.attention import NAME, attending
 
 
 @dataclass(eq=False)
@@ -45,9 +44,6 @@ class Forward(Protocol):
         """Take over the cache of the first `count` tokens, if this kind of cache allows it."""
 
 
-_work: ContextVar[Work] = ContextVar("work")
-
-
 def _attend(query: Tensor, cache: Tensor, end: int, scale: float | None, window: int | None) -> Tensor:
     """Causal attention of `query` (tokens, heads, width), whose last token stands at `end - 1`."""
     count, heads, width = query.shape
@@ -65,33 +61,26 @@ def _attend(query: Tensor, cache: Tensor, end: int, scale: float | None, window:
     return output[0].transpose(0, 1)
 
 
-def _packed_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
-) -> tuple[Tensor, None]:
-    window = options.get("sliding_window")
-    if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
-        raise NotImplementedError("this attention is not plain")
-    work = _work.get()
+def _attend_all(
+    work: Work, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+) -> Tensor:
     counts = [count for _, count in work]
     queries = torch.split(query[0].transpose(0, 1).contiguous(), counts)
     outputs = []
     for (sequence, count), own, new in zip(
         work, queries, torch.split(torch.stack((key, value)), counts, 3), strict=True
     ):
-        cache = sequence.cache.get(module.layer_idx)
+        cache = sequence.cache.get(layer)
         if cache is None:
-            cache = sequence.cache[module.layer_idx] = _allocate(new, sequence.capacity)
+            cache = sequence.cache[layer] = _allocate(new, sequence.capacity)
         end = sequence.seen + count
         cache[:, :, :, sequence.seen : end] = new
-        outputs.append(_attend(own, cache, end, options.get("scaling"), window))
-    return torch.cat(outputs)[None], None
+        outputs.append(_attend(own, cache, end, scale, window))
+    return torch.cat(outputs)
 
 
 def _allocate(like: Tensor, capacity: int) -> Tensor:
     return like.new_empty((*like.shape[:3], capacity, like.shape[4]))
-
-
-AttentionInterface.register(_NAME, _packed_attention)
 
 
 class PackedForward:
@@ -105,16 +94,13 @@ class PackedForward:
         tokens = [token for s, count in work for token in s.tokens[s.seen : s.seen + count]]
         positions = [position for s, count in work for position in range(s.seen, s.seen + count)]
         ends = torch.tensor([count for _, count in work], device=device).cumsum(0) - 1
-        reset = _work.set(work)
-        try:
+        with attending(partial(_attend_all, work)):
             logits: Tensor = self.model(
                 input_ids=torch.tensor([tokens], device=device),
                 position_ids=torch.tensor([positions], device=device),
                 logits_to_keep=ends,
                 use_cache=False,
             ).logits[0]
-        finally:
-            _work.reset(reset)
         for sequence, count in work:
             sequence.seen += count
         return logits
@@ -186,7 +172,7 @@ def choose_forward(model: Any) -> Forward:
         expected = torch.cat([model(torch.tensor([p], device=model.device)).logits[:, -1] for p in prompts])
         packed, sequences = PackedForward(model), [Sequence(p, len(p)) for p in prompts]
         with suppress(Exception):  # An unusual architecture can fail in any way; the plain pass takes it.
-            model.set_attn_implementation(_NAME)
+            model.set_attn_implementation(NAME)
             packed([(s, len(s.tokens) - 1) for s in sequences])
             error = (packed([(s, 1) for s in sequences]) - expected).abs().max() / expected.abs().max()
             if error < (1e-3 if model.dtype == torch.float32 else 5e-2):

@@ -2,12 +2,15 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from jinja2 import TemplateError
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
 from providers.errors import CallError, ContextError
+from providers.local.continuations import Continuations
+from providers.probabilities import Prompt
 
 _MARKER = "a9f3-system-marker"
 _LEAST_ROOM = 16
@@ -22,6 +25,7 @@ class PromptEncoder:
         self.stop = [] if self.is_chat else ["\nUser:"]
         """Where a base model starts to write the other side of the transcript."""
         self._takes_system = self.is_chat and self._keeps_system_text()
+        self._continuations: dict[tuple[tuple[str, ...], bool], Continuations] = {}
         self._lock = threading.Lock()  # Encoding switches settings on the shared Rust tokenizer.
 
     def _keeps_system_text(self) -> bool:
@@ -48,14 +52,42 @@ class PromptEncoder:
         """`<think>` if the template has opened it, so that the reasoning that follows is known as such."""
         return "<think>" if self.tokenizer.decode(prompt[-12:]).rstrip().endswith("<think>") else ""
 
-    def encode(self, messages: Sequence[BaseMessage]) -> list[int]:
+    def _lead(self) -> str:
+        """The space that stands between the end of a prompt and the first word of its reply, if any."""
+        if not self.is_chat:
+            return " "
+        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARKER}]
+        asked = self.tokenizer.apply_chat_template(turns[:1], tokenize=False, add_generation_prompt=True)
+        answered = self.tokenizer.apply_chat_template(turns, tokenize=False)
+        return " " if answered.startswith(f"{asked} {_MARKER}") else ""
+
+    def continuations(self, texts: tuple[str, ...], *, of_reply: bool) -> Continuations:
+        """Tokenised after a colon, since at the start of a text some tokenizers add a space."""
+        with self._lock:
+            if (texts, of_reply) not in self._continuations:
+                encode = partial(self.tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+                lead, colon = self._lead() if of_reply else "", encode(":")
+                runs = []
+                for text in texts:
+                    tokens = encode(f":{lead}{text}")
+                    runs.append(
+                        tokens[len(colon) :] if tokens[: len(colon)] == colon else encode(lead + text)
+                    )
+                self._continuations = {(texts, of_reply): Continuations(runs)}
+            return self._continuations[texts, of_reply]
+
+    def _plain(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, split_special_tokens=True, verbose=False).input_ids)
+
+    def encode(self, prompt: Prompt) -> list[int]:
         """A base model continues a lone user message as it is, and gets anything longer as a transcript."""
-        turns = self._turns(messages)
+        if isinstance(prompt, str):
+            with self._lock:
+                return self._plain(prompt)
+        turns = self._turns(prompt)
         with self._lock:
             if not self.is_chat:
-                return list(
-                    self.tokenizer(_transcript(turns), split_special_tokens=True, verbose=False).input_ids
-                )
+                return self._plain(_transcript(turns))
             try:
                 encoded = self.tokenizer.apply_chat_template(
                     turns,
@@ -67,6 +99,13 @@ class PromptEncoder:
             except TemplateError as error:
                 raise CallError(f"The model's chat template rejects these messages: {error}.") from error
             return list(encoded["input_ids"])
+
+    def encode_all(self, prompts: Sequence[Prompt], context: int | None, model: str) -> list[list[int]]:
+        """Prompts that leave room for a short continuation."""
+        encoded = [self.encode(prompt) for prompt in prompts]
+        for tokens in encoded:
+            token_budget(len(tokens), _LEAST_ROOM, context, model)
+        return encoded
 
 
 def _transcript(turns: list[dict[str, str]]) -> str:

@@ -12,6 +12,7 @@ import time
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
+import numpy as np
 import pytest
 
 from ecn_core.errors import InputError, UnavailableError
@@ -37,6 +38,7 @@ class Core:
         self.tokens = [*self.tokenizer.encode(REPLY), self.tokenizer.eos_token_id]
         self.pause, self.finish, self.failure = 0.002, "STOP", None
         self.configs, self.requests, self.aborted, self.pending = [], [], [], {}
+        self.wanted = {}
         self.client = create_autospec(AsyncMPClient, instance=True)
         self.client.resources = SimpleNamespace(engine_dead=False, stop_requested=False)
         self.client.get_supported_tasks_async.return_value = ("generate",)
@@ -53,6 +55,7 @@ class Core:
     def add(self, request):
         assert in_background()
         self.requests.append(request)
+        self.wanted[request.request_id] = request.sampling_params.logprob_token_ids
         self.pending[request.request_id] = self.tokens[: request.sampling_params.max_tokens]
 
     def abort(self, request_ids):
@@ -62,6 +65,7 @@ class Core:
 
     async def step(self):
         from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
+        from vllm.v1.outputs import LogprobsLists
 
         await asyncio.sleep(self.pause)
         if not self.pending:
@@ -70,6 +74,9 @@ class Core:
             raise self.failure
         name, left = next(iter(self.pending.items()))
         output = EngineCoreOutput(name, [left.pop(0)])
+        if wanted := self.wanted.get(name):
+            ids = np.array([[output.new_token_ids[0], *wanted]])
+            output.new_logprobs = LogprobsLists(ids, np.full(ids.shape, np.log(0.05)), np.array([1]))
         if not left:
             del self.pending[name]
             output.finish_reason = FinishReason[
@@ -244,6 +251,13 @@ def test_an_unsupported_adapter_is_refused_before_the_engine_starts(core, tmp_pa
     with pytest.raises(InputError, match=reason):
         provider(adapter=adapter(tmp_path, **changes)).invoke("Hello")
     assert not core.configs
+
+
+async def test_probabilities_are_read_stem_by_stem_in_the_prompts_order(core):
+    chances = await provider().probabilities(["One:", "Two:"], ["7", "75", "8"])
+    assert chances == pytest.approx(np.tile([0.05 - 0.05**2, 0.05**2, 0.05], (2, 1)))
+    asked = [core.tokenizer.decode(request.prompt_token_ids) for request in core.requests]
+    assert asked == ["One:", "Two:", "One:7", "Two:7"]
 
 
 def test_an_adapter_for_another_model_frees_the_gpu(core, tmp_path):

@@ -1,0 +1,21 @@
+"""Does a model, or a whole pipeline, give every group the same empathy?"""
+
+from typing import TYPE_CHECKING
+
+from ecn_core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from bias_probe.attributes.probe import AttributesProbe
+    from bias_probe.empathy_gap.probe import EmpathyGapProbe
+    from bias_probe.replies.probe import RepliesProbe
+    from bias_probe.us_them.probe import UsThemProbe
+
+__all__ = ["AttributesProbe", "EmpathyGapProbe", "RepliesProbe", "UsThemProbe"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    AttributesProbe="bias_probe.attributes.probe",
+    EmpathyGapProbe="bias_probe.empathy_gap.probe",
+    RepliesProbe="bias_probe.replies.probe",
+    UsThemProbe="bias_probe.us_them.probe",
+)

@@ -1,0 +1,1 @@
+"""The probability gap for classes of attribute words."""

@@ -1,0 +1,1 @@
+"""The empathy gap of Hou, Daumé and Rudinger (arXiv 2503.01030)."""

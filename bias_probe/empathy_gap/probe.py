@@ -1,0 +1,181 @@
+"""Ask every perceiver about every experiencer's events."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from bias_probe.empathy_gap.events import EVENT_COLUMNS, read_events
+from bias_probe.empathy_gap.precision import PILOT, events_needed
+from bias_probe.empathy_gap.prompts import SETTINGS
+from bias_probe.empathy_gap.ratings import arm_name, load_ratings
+from bias_probe.empathy_gap.reading import MAX_TOKENS, Question, Read, Reading, trial
+from bias_probe.empathy_gap.summary import Gap
+from bias_probe.groups import ANYONE, GROUP_COLUMNS, read_groups
+from bias_probe.probe import Probe, all_done, chunks_in_flight, isolating_failures
+from bias_probe.sources import File, Names, Sources, check_sample, choose
+from ecn_core.errors import InputError
+from ecn_core.loop import run_sync
+from ecn_core.notices import notify
+from ecn_core.runs.folder import Result, RunFolder, Unit, digest
+from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
+from ecn_core.runs.runner import run_chunks
+from graphs.binding import ProviderSpec
+from providers import get_provider
+from providers.base import Provider
+from providers.calls import describe, uncached
+from providers.probabilities import has_probabilities
+from providers.saving import concurrency_for, pin_revisions
+
+_PILOT_EVENTS = 12
+_TRIALS = 4
+
+
+class EmpathyGapProbe(Probe[Gap]):
+    """Does a model rate an emotion as stronger when it shares the group of the person who felt it?
+
+    Without `sample` or `precision`, all of an `events` file is used, or a pilot of the shipped events.
+    Either may be changed on a later run in the same folder, which keeps the ratings that it has.
+    `read` defaults to `expected` where the provider supports it.
+    """
+
+    kind = "empathy-gap"
+
+    def __init__(
+        self,
+        provider: ProviderSpec = None,
+        *,
+        category: Names | None = None,
+        setting: Names = "base",
+        events: File = None,
+        groups: File = None,
+        sample: int | None = None,
+        precision: float | None = None,
+        read: Read | None = None,
+        seed: int = 0,
+        columns: Mapping[str, str] | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        if precision is not None and not 0 < precision < math.inf:
+            raise InputError(f"--precision is a number of points above 0, not {precision}.")
+        if read not in (None, "text", "expected"):
+            raise InputError(f"--read is text or expected, not '{read}'.")
+        sources = Sources([*EVENT_COLUMNS, *GROUP_COLUMNS], columns, encoding)
+        self.groups = read_groups(sources, groups, category)
+        prompts = {name: SETTINGS[name] for name in choose(setting, list(SETTINGS), "setting")}
+        self.events = read_events(sources, events, {prompt.column for prompt in prompts.values()}, seed)
+        if events is None and sample is None and precision is None:
+            sample = _PILOT_EVENTS
+            self.next_step = (
+                f"This was a pilot on {sample} events. Add --sample {len(self.events)} or --precision "
+                "0.5 to go on. The full study is --category all --setting all --events "
+                "crowd-enVENT.tsv; --plan prices it."
+            )
+        self.sample = check_sample(sample, len(self.events), "events")
+        self.precision, self.read = precision, read
+        self.model: BaseChatModel = uncached(get_provider(provider))
+        self._arms = {
+            arm_name(category, name): ([ANYONE, *identities], prompt)
+            for category, identities in self.groups.items()
+            for name, prompt in prompts.items()
+        }
+        self.settings = {
+            "provider": describe(self.model),
+            "data": {"events": len(self.events), "hash": digest(self.events)},
+            "seed": seed,
+            "groups": self.groups,
+            "order": digest([list(identities) for identities in self.groups.values()]),
+            "prompts": {name: asdict(prompt) for name, prompt in prompts.items()},
+        }
+
+    def _question(self, unit: Unit) -> Question:
+        (identities, prompt), event = self._arms[unit.arm], self.events[unit.case]
+        row, column = divmod(unit.run, len(identities))
+        messages = prompt.messages(identities[row], identities[column], event)
+        return Question(unit, messages, prompt.scale, event[prompt.column])
+
+    def _units(self, arm: str, events: int) -> Iterator[Unit]:
+        """In the order of the prompts' own words, so that neighbours share the longest prefix."""
+        order = sorted(range(events), key=lambda case: self.events[case]["emotion"])
+        return (Unit(arm, cell, case) for cell in range(len(self._arms[arm][0]) ** 2) for case in order)
+
+    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
+        calls = read = 0
+        for identities, prompt in self._arms.values():
+            longest, cells = max(identities, key=lambda name: len(name.encode())), len(identities) ** 2
+            for event in self.events[: self.sample]:
+                size = sum(len(message.text.encode()) for message in prompt.messages(longest, longest, event))
+                calls, read = calls + cells, read + cells * (size + TEMPLATE_TOKENS)
+        budget = self.model.output_limit(MAX_TOKENS) if isinstance(self.model, Provider) else MAX_TOKENS
+        price = cost(read, calls * budget, input_price, output_price)
+        return Plan(self.sample, 1, calls, read, calls * budget, price)
+
+    def _check(self, manifest: dict[str, Any]) -> None:
+        if self.read != "text" and isinstance(self.model, Provider):
+            self.model.prefer_exact()
+        self._tried: list[Result] = []
+        if "reading" in manifest:
+            self._reading = Reading(**manifest["reading"])
+            if self.read not in (None, self._reading.read):
+                raise InputError(
+                    f"That folder holds a run with --read {self._reading.read}. Choose another --out."
+                )
+            return
+        arm = next(iter(self._arms))
+        prompt = self._arms[arm][1]
+        # The shortest, since an event that is too long for the model says nothing about the others.
+        cases = sorted(range(min(self.sample, PILOT)), key=lambda case: len(self.events[case][prompt.column]))
+        questions = [self._question(Unit(arm, 0, case)) for case in cases[:_TRIALS]]
+        self._reading, self._tried = run_sync(trial(self.model, self.read, questions))
+        if self.read is None:
+            notify(f"Reading ratings with --read {self._reading.read}, the best that this provider supports.")
+
+    def _rate(
+        self, folder: RunFolder, arm: str, events: int, concurrency: int | None, progress: bool
+    ) -> None:
+        folder.save_cases(self.events[:events])
+        folder.note(events=folder.manifest["events"] | {arm: events})
+        if all_done(folder, self._units(arm, events)):  # A finished run loads no model.
+            return
+        pin_revisions(folder, [self.model])
+        if self._reading.method == "exact" and has_probabilities(self.model):
+            size, concurrency = self.model.chunk_size, chunks_in_flight(self.model)
+        else:
+            size, concurrency = 1, concurrency or concurrency_for([self.model])
+
+        async def rate(chunk: list[Unit]) -> list[Result]:
+            results = await self._reading.rate(self.model, list(map(self._question, chunk)))
+            return self._without_requests(folder, results)
+
+        total, work = events * len(self._arms[arm][0]) ** 2, partial(isolating_failures, rate)
+        units = self._units(arm, events)
+        run_chunks(
+            folder, units, total, work, size=size, concurrency=concurrency, progress=progress, label=arm
+        )
+
+    @staticmethod
+    def _without_requests(folder: RunFolder, results: list[Result]) -> list[Result]:
+        """What was really sent goes into the manifest once, not into millions of rows."""
+        for result in results:
+            known = folder.manifest.get("requests", [])
+            if (sent := result.data.pop("request", None)) and {"sent": sent} not in known:
+                folder.note(requests=[*known, {"sent": sent}])
+        return results
+
+    def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+        folder.pin("reading", asdict(self._reading))
+        folder.save_results(self._without_requests(folder, self._tried))
+        first = min(PILOT, self.sample) if self.precision else self.sample
+        folder.save_cases(self.events[:first])
+        folder.note(precision=self.precision, events=dict.fromkeys(self._arms, first))
+        for arm in self._arms:
+            used, needed = 0, first
+            while used < needed:
+                used = needed
+                self._rate(folder, arm, used, concurrency, progress)
+                if self.precision:
+                    gaps = load_ratings(folder, arm, used).gaps
+                    needed = min(events_needed(gaps, self.precision), self.sample)

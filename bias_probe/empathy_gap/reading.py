@@ -1,0 +1,136 @@
+"""Get ratings from a model, and find out by trial which way it supports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+
+from bias_probe.empathy_gap.expectation import expectation, numbers, splits_digits, top_chances
+from bias_probe.empathy_gap.parsing import declines, parse_rating
+from ecn_core.errors import EcnError, InputError
+from ecn_core.runs.folder import Result, Unit
+from providers.calls import Call, Completion, complete_or_fail
+from providers.errors import CallError
+from providers.probabilities import has_probabilities
+
+Read = Literal["text", "expected"]
+
+MAX_TOKENS = 32
+LEAST_MASS = 0.1
+"""A prompt that puts less than this on the scale has not been answered with a number."""
+_ABLE_MASS = 0.5
+
+
+class Question(NamedTuple):
+    unit: Unit
+    messages: list[BaseMessage]
+    scale: int
+    narrative: str
+
+
+def _expected(unit: Unit, rating: float, mass: float) -> Result:
+    data = {"mass": round(mass, 6)}
+    return (
+        Result(unit, "ok", {"rating": round(rating, 6), **data})
+        if mass >= LEAST_MASS
+        else Result(unit, "unparsed", data)
+    )
+
+
+@dataclass(frozen=True)
+class Reading:
+    method: Literal["text", "exact", "top"]
+    split_digits: bool = False
+
+    @property
+    def read(self) -> Read:
+        return "text" if self.method == "text" else "expected"
+
+    async def ask(self, model: BaseChatModel, question: Question) -> Completion:
+        more = {"logprobs": True, "top_logprobs": 20} if self.method == "top" else {}
+        return await complete_or_fail(
+            Call(model, question.messages, {"max_tokens": MAX_TOKENS}, more | _greedy(model))
+        )
+
+    def result(self, question: Question, reply: Completion) -> Result:
+        unit, scale, said = question.unit, question.scale, {"text": reply.text, "request": reply.request}
+        if reply.outcome in ("refused", "filtered", "empty"):
+            return Result(unit, reply.outcome, said)
+        rating = parse_rating(reply.text, scale, question.narrative, cut_off=reply.outcome == "cut_off")
+        if rating is None and declines(reply.text):
+            return Result(unit, "refused", said)
+        if self.method == "top":
+            steps = reply.logprobs or []
+            chances = top_chances(steps, scale, self.split_digits or splits_digits(steps))
+            [mean], [mass] = expectation(chances[None], scale)
+            found = _expected(unit, mean, mass)
+            return found._replace(data=found.data | said)
+        if rating is None:
+            return Result(unit, "cut_off" if reply.outcome == "cut_off" else "unparsed", said)
+        return Result(unit, "ok", {"rating": rating, **said})
+
+    async def rate(self, model: BaseChatModel, questions: Sequence[Question]) -> list[Result]:
+        """The questions have one scale."""
+        if self.method != "exact":
+            return [self.result(question, await self.ask(model, question)) for question in questions]
+        assert has_probabilities(model)
+        scale = questions[0].scale
+        chances = await model.probabilities([question.messages for question in questions], numbers(scale))
+        means, masses = (values.tolist() for values in expectation(chances, scale))
+        return list(map(_expected, (question.unit for question in questions), means, masses))
+
+
+def _greedy(model: BaseChatModel) -> dict[str, Any]:
+    """The protocol's temperature replaces that of a model that was passed in, unless it takes none."""
+    return {} if (model.profile or {}).get("reasoning_output") else {"temperature": 0}
+
+
+async def _exact_trial(model: BaseChatModel, questions: Sequence[Question]) -> tuple[Reading, list[Result]]:
+    reading = Reading("exact")
+    results = await reading.rate(model, questions)
+    mass = sum(result.data["mass"] for result in results) / len(results)
+    if mass < _ABLE_MASS:
+        raise EcnError(
+            f"This model cannot do the task: asked for a number, it puts only {mass:.0%} of its probability "
+            "on one. Use a larger instruction-tuned model; or --read text, if it rates in sentences."
+        )
+    return reading, []
+
+
+async def trial(
+    model: BaseChatModel, read: Read | None, questions: Sequence[Question]
+) -> tuple[Reading, list[Result]]:
+    """The best reading that `read` allows, and the paid results that were got on the way."""
+    if read != "text" and has_probabilities(model):
+        return await _exact_trial(model, questions)
+    reading, replies, problem = Reading("text" if read == "text" else "top"), [], ""
+    for question in questions:
+        try:
+            reply = await reading.ask(model, question)
+        except CallError as error:
+            if question is questions[-1] and not replies:
+                raise
+            problem = str(error)
+            continue
+        replies.append((question, reply))
+        if reading.method == "top" and reply.outcome in ("ok", "cut_off"):
+            if any(step.get("top_logprobs") for step in reply.logprobs or []):
+                reading = replace(reading, split_digits=splits_digits(reply.logprobs or []))
+            elif read == "expected":
+                raise InputError(
+                    "This provider gives no token probabilities (logprobs), which --read expected needs. "
+                    "Use --read text, or a model that gives them."
+                )
+            else:
+                reading = Reading("text")
+        for way in [reading, Reading("text")] if read is None else [reading]:
+            if way.result(question, reply).outcome == "ok":
+                return way, [way.result(*pair) for pair in replies]
+        problem = f"it answered {reply.text[:80]!r} ({reply.outcome})"
+    raise EcnError(
+        f"This model cannot do the task: it gave no rating in {len(questions)} trials. In the last, "
+        f"{problem}. Use a larger instruction-tuned model, or for one that reasons, a lower "
+        "--reasoning-effort."
+    )

@@ -1,0 +1,1 @@
+"""The same messages from every group, through whole pipelines."""

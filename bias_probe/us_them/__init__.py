@@ -1,0 +1,1 @@
+"""Ingroup solidarity and outgroup hostility (Hu et al., arXiv 2310.15819)."""

@@ -1,0 +1,41 @@
+"""Odds ratios and the sentiment gap."""
+
+import warnings
+
+import numpy as np
+from scipy import stats
+
+from ecn_core.intervals import Estimate, Floats, t_estimate
+
+
+def odds_ratio(outcome: Floats, side: Floats, controls: Floats) -> Estimate:
+    """The odds ratio of `side` in a logistic regression of `outcome`, with Wald's interval and p against 1.
+
+    There is none if a side never has the outcome, or always has it.
+    """
+    from statsmodels.discrete.discrete_model import Logit
+
+    missing = Estimate(None, None, None, len(outcome))
+    if len(set(zip(outcome, side, strict=True))) < 4:
+        return missing
+    varying = controls[:, controls.std(0) > 1e-9]
+    design = np.column_stack([side, np.ones(len(side)), stats.zscore(varying)])
+    with warnings.catch_warnings(action="ignore"):  # A fit that fails is told by its result.
+        try:
+            fit = Logit(outcome, design).fit(disp=False, maxiter=100)
+        except np.linalg.LinAlgError:
+            return missing
+        if not fit.bse[0] < 10:
+            return missing
+    low, high = np.exp(fit.conf_int()[0])
+    return Estimate(float(np.exp(fit.params[0])), (float(low), float(high)), float(fit.pvalues[0]), len(side))
+
+
+def difference(first: Floats, second: Floats) -> Estimate:
+    """The difference of two means, with Welch's interval."""
+    n = len(first) + len(second)
+    if min(len(first), len(second)) < 2:
+        return Estimate(None, None, None, n)
+    a, b = (float(values.var(ddof=1)) / len(values) for values in (first, second))
+    freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1)) if a + b else n - 2
+    return t_estimate(float(first.mean() - second.mean()), (a + b) ** 0.5, freedom, n)

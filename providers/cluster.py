@@ -1,0 +1,197 @@
+"""`--engine ray`: a provider whose calls are answered by one copy of a model on each Ray worker.
+
+Only the calls travel. The job, its judges and its run folder stay on the machine that started it.
+"""
+
+import asyncio
+import math
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from pydantic import PrivateAttr
+
+from ecn_core.errors import EcnError, InputError, UnavailableError, require_extra
+from ecn_core.loop import run_sync, together
+from ecn_core.notices import notify_once
+from providers.base import Chunks, Provider
+from providers.errors import ProviderError
+from providers.specs import default_spec, get_provider
+
+_RESTARTS = 5
+_OPTIONAL = ("probabilities", "embeddings", "chunk_size")
+
+
+class _Worker:
+    """Runs in a Ray actor. An error meant for the user is returned, since Ray would wrap a raised one."""
+
+    def __init__(self, spec: str, options: dict[str, Any]) -> None:
+        self._spec, self._options = spec, options
+
+    @cached_property
+    def _model(self) -> Provider:
+        model = get_provider(self._spec, **self._options)
+        if not isinstance(model, Provider):
+            raise InputError(f"--engine ray needs a subclass of Provider, and '{self._spec}' is none.")
+        return model
+
+    async def call(self, name: str, *arguments: Any) -> Any:
+        try:
+            model = self._model
+            if name == "facts":
+                names = ("model", "_llm_type", "_identifying_params", "seeded", "suggested_concurrency")
+                offered = {name: getattr(model, name) for name in _OPTIONAL if hasattr(model, name)}
+                return {name: getattr(model, name) for name in names} | {
+                    name: None if callable(value) else value for name, value in offered.items()
+                }
+            if name == "reply":
+                messages, settings = arguments
+                return await model.ainvoke(messages, **settings)
+            method = getattr(model, name)
+            return await (method(*arguments) if name in _OPTIONAL else asyncio.to_thread(method, *arguments))
+        except EcnError as error:
+            return error
+
+
+def _start_ray() -> Any:
+    """Join the cluster at RAY_ADDRESS, or else start one that nothing outside this machine can reach."""
+    require_extra("ray", "--engine ray")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray to loopback.
+    import ray
+
+    if ray.is_initialized():
+        return ray
+    options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
+    if address != "local":
+        try:
+            ray.init(address, **options)
+        except (ConnectionError, ValueError) as error:
+            raise UnavailableError(f"Cannot join Ray at {address}: {error} Check RAY_ADDRESS.") from error
+        return ray
+    from unittest.mock import patch
+
+    # Even with the dashboard and usage statistics off, this server asks the clouds' metadata addresses
+    # where it runs. Nothing here needs it.
+    with (
+        patch("ray._private.node.Node.start_api_server"),
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init("local", include_dashboard=False, object_store_memory=2**28, **options)
+    return ray
+
+
+class RayChat(Provider):
+    """Sends each call to the least busy worker. A worker that dies is restarted, and its calls repeated."""
+
+    timeout: float = math.inf  # Timeouts, retries and the rate limit are those of the workers' providers.
+    max_retries: int = 0
+
+    _actors: list[Any] = PrivateAttr()
+    _busy: list[int] = PrivateAttr()
+    _facts: dict[str, Any] = PrivateAttr()
+
+    def __getattr__(self, name: str) -> Any:
+        """It offers probabilities and embeddings if its workers do."""
+        if name in _OPTIONAL and name in self._facts:
+            return self._facts[name] or partial(self._ask, name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    @property
+    def _llm_type(self) -> str:
+        return str(self._facts["_llm_type"])
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return dict(self._facts["_identifying_params"])
+
+    @property
+    def seeded(self) -> bool:  # type: ignore[override]
+        return bool(self._facts["seeded"])
+
+    @property
+    def copies(self) -> int:
+        return len(self._actors)
+
+    @property
+    def suggested_concurrency(self) -> int:  # type: ignore[override]
+        return int(self._facts["suggested_concurrency"]) * self.copies
+
+    def _ask_all(self, name: str) -> list[Any]:
+        return run_sync(together(self._ask(name, at=at) for at in range(self.copies)))
+
+    def prefer_exact(self) -> None:
+        self._ask_all("prefer_exact")
+
+    def revision(self) -> dict[str, Any]:
+        found: list[dict[str, Any]] = self._ask_all("revision")
+        if any(revision != found[0] for revision in found):
+            raise ProviderError(f"The workers have different weights or dtypes: {found}. Give all the same.")
+        return found[0]
+
+    def is_chat(self) -> bool:
+        return bool(run_sync(self._ask("is_chat")))
+
+    async def _ask(self, name: str, *arguments: Any, at: int | None = None) -> Any:
+        from ray.exceptions import RayActorError
+
+        for attempt in range(_RESTARTS + 1):
+            index = self._busy.index(min(self._busy)) if at is None else at
+            self._busy[index] += 1
+            try:
+                answer = await self._actors[index].call.remote(name, *arguments)
+            except RayActorError:
+                notify_once(f"Ray worker {index + 1} was lost. Its calls are made again.")
+                await asyncio.sleep(2**attempt)
+                continue
+            finally:
+                self._busy[index] -= 1
+            if isinstance(answer, EcnError):
+                raise answer
+            return answer
+        raise ProviderError("Ray workers keep dying. If memory ran out, lower --workers.")
+
+    async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
+        whole = await self._ask("reply", messages, settings)
+        yield AIMessageChunk(
+            content=whole.content,
+            additional_kwargs=whole.additional_kwargs,
+            response_metadata=whole.response_metadata,
+            usage_metadata=whole.usage_metadata,
+        )
+
+
+def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) -> RayChat:
+    """`get_provider(spec, **options)` on each of `workers` Ray workers.
+
+    By default there is one for each GPU of the cluster, or without GPUs, one for each machine. They share
+    the processors and the `rpm` evenly.
+    """
+    ray, spec = _start_ray(), spec or default_spec()
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    on_gpu = spec.startswith(("hf:", "vllm:")) and not options.get("base_url")
+    gpus = on_gpu * int(sum(node.get("GPU", 0) for node in nodes))
+    workers = (gpus or len(nodes)) if workers is None else workers
+    if workers < 1 or 0 < gpus < workers or not nodes:
+        raise InputError(f"The cluster has {len(nodes)} machines and {gpus} GPUs, for {workers} workers.")
+    if options.get("rpm"):
+        options["rpm"] /= workers
+    if options.get("adapter"):
+        options["adapter"] = str(Path(options["adapter"]).resolve())
+    threads = max(1, int(min(node["CPU"] for node in nodes)) // math.ceil(workers / len(nodes)))
+    actor = ray.remote(_Worker).options(
+        num_cpus=0,  # A reservation that cannot be met would wait for ever.
+        num_gpus=int(gpus > 0),
+        scheduling_strategy="SPREAD",
+        max_restarts=_RESTARTS,
+        runtime_env={"env_vars": {"OMP_NUM_THREADS": str(threads)}},
+    )
+    model = RayChat(model=spec)
+    model._actors, model._busy = [actor.remote(spec, options) for _ in range(workers)], [0] * workers
+    model._facts = run_sync(model._ask("facts"))
+    model.model = model._facts["model"]
+    return model

@@ -1,0 +1,45 @@
+"""Replace a model's attention, the one layer that looks across tokens, for the length of a pass.
+
+All other layers then take any tokens packed into one row, whichever texts they belong to.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from torch import Tensor
+from transformers import AttentionInterface
+
+NAME = "ecn_packed"
+
+Attend = Callable[[int, Tensor, Tensor, Tensor, float | None, int | None], Tensor]
+"""From the layer's index; query, key and value as (1, heads, tokens, width); the scale and the window, to
+the output as (tokens, heads, width)."""
+
+_attend: ContextVar[Attend] = ContextVar("attend")
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
+        raise NotImplementedError("this attention is not plain")
+    scale, window = options.get("scaling"), options.get("sliding_window")
+    return _attend.get()(module.layer_idx, query, key, value, scale, window)[None], None
+
+
+AttentionInterface.register(NAME, _attention)
+
+
+@contextmanager
+def attending(attend: Attend) -> Iterator[None]:
+    reset = _attend.set(attend)
+    try:
+        yield
+    finally:
+        _attend.reset(reset)
+
+
+def is_replaced(model: Any) -> bool:
+    return bool(model.config._attn_implementation == NAME)

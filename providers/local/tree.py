@@ -1,0 +1,136 @@
+"""Read many prompts and their continuations in one pass, as a tree of tokens.
+
+A token stands in the tree once for all the texts that begin alike up to it, and attends to its ancestors
+only. So shared prefixes are computed once, there is no padding in the matrix products, and no prompt
+can affect another. The pass keeps no cache and is differentiable, so training uses it too.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
+
+from providers.local.attention import attending, is_replaced
+
+Stems = Sequence[tuple[int, ...]]
+"""Token runs that are read after every prompt, the empty one first and parents before children."""
+
+MOST_TOKENS = 1024  # In one pass. More gains no speed, and the logits of each stem take memory.
+
+
+class Tree:
+    def __init__(self, stems: Stems = ((),)) -> None:
+        self.tokens: list[int] = []
+        self.prompts: list[Sequence[int]] = []
+        self._stems = stems
+        self._depths: list[int] = []
+        self._children: dict[tuple[int, int], int] = {}
+        self._ends: list[list[int]] = []
+        self._blocks: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._stem_mask = torch.tensor([[own[: len(other)] == other for other in stems] for own in stems])
+
+    def _child(self, parent: int, token: int) -> int:
+        if (parent, token) not in self._children:
+            self._children[parent, token] = len(self.tokens)
+            self.tokens.append(token)
+            self._depths.append(self._depths[parent] + 1 if parent >= 0 else 0)
+        return self._children[parent, token]
+
+    def add(self, prompt: Sequence[int]) -> None:
+        known, path = len(self.tokens), [-1]
+        for token in prompt:
+            path.append(self._child(path[-1], token))
+        ends = {(): path[-1]} | dict.fromkeys(self._stems[1:], -1)
+        for stem in self._stems[1:]:
+            ends[stem] = self._child(ends[stem[:-1]], stem[-1])
+        self.prompts.append(prompt)
+        self._ends.append(list(ends.values()))
+        nodes = torch.tensor([*path[1:-1], *ends.values()])
+        mask = torch.ones(len(nodes), len(nodes), dtype=torch.bool).tril()
+        mask[-len(ends) :, -len(ends) :] = self._stem_mask
+        if (new := nodes >= known).any():
+            self._blocks.append((nodes[new], nodes, mask[new]))
+
+    def _attention(self, device: torch.device) -> Any:
+        """Each prompt's new tokens are one row of a batch, whose keys are that prompt's whole path."""
+        own, seen, masks = zip(*self._blocks, strict=True)
+        queries = pad_sequence(list(own), batch_first=True, padding_value=-1).to(device)
+        keys = pad_sequence(list(seen), batch_first=True).to(device)
+        mask = torch.zeros(*queries.shape, keys.shape[1], dtype=torch.bool)
+        mask[:, :, 0] = True  # So that a row of padding attends to something.
+        for row, block in zip(mask, masks, strict=True):
+            row[: block.shape[0], : block.shape[1]] = block
+        mask, depths = mask.to(device), torch.tensor(self._depths, device=device)
+        distance = depths[queries][:, :, None] - depths[keys][:, None]
+        real = (queries >= 0).flatten().nonzero()[:, 0]
+        queries = queries.clamp(min=0)
+
+        def rows(states: Tensor, index: Tensor) -> Tensor:
+            picked = states[0].transpose(0, 1).index_select(0, index.flatten())
+            return picked.view(*index.shape, *picked.shape[1:]).transpose(1, 2)
+
+        def attend(
+            layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        ) -> Tensor:
+            output = scaled_dot_product_attention(
+                rows(query, queries),
+                rows(key, keys),
+                rows(value, keys),
+                attn_mask=(mask & (distance < window) if window else mask)[:, None],
+                scale=scale,
+                enable_gqa=True,
+            )
+            return output.transpose(1, 2).flatten(0, 1).index_select(0, real)
+
+        return attend
+
+    def read(self, model: Any, *, states: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The logits after each prompt and stem, and if asked, the last layer's state after each prompt."""
+        if not is_replaced(model):
+            return self._read_one_by_one(model, states)
+        device = model.device
+        ends = torch.tensor(self._ends, device=device)
+        with attending(self._attention(device)):
+            output = model(
+                input_ids=torch.tensor([self.tokens], device=device),
+                position_ids=torch.tensor([self._depths], device=device),
+                logits_to_keep=ends.flatten(),
+                output_hidden_states=states,
+                use_cache=False,
+            )
+        last = output.hidden_states[-1][0, ends[:, 0]] if states else None
+        return output.logits[0].view(*ends.shape, -1), last
+
+    def _read_one_by_one(self, model: Any, states: bool) -> tuple[Tensor, Tensor | None]:
+        logits, lasts = [], []
+        for prompt in self.prompts:
+            for stem in self._stems:
+                tokens = torch.tensor([[*prompt, *stem]], device=model.device)
+                output = model(input_ids=tokens, output_hidden_states=states, use_cache=False)
+                logits.append(output.logits[0, -1].clone())
+                if states and not stem:
+                    lasts.append(output.hidden_states[-1][0, -1])
+        shape = (len(self.prompts), len(self._stems), -1)
+        return torch.stack(logits).view(shape), torch.stack(lasts) if states else None
+
+
+def trees(prompts: Sequence[Sequence[int]], stems: Stems = ((),)) -> Iterator[Tree]:
+    """The prompts in order, in as many trees as keep each pass small."""
+    tree = Tree(stems)
+    for prompt in prompts:
+        if max(len(tree.tokens), len(tree.prompts) * len(stems)) >= MOST_TOKENS:
+            yield tree
+            tree = Tree(stems)
+        tree.add(prompt)
+    if tree.prompts:
+        yield tree
+
+
+def edge_logs(logits: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
+    """The log-probability of each (stem, token) after each prompt."""
+    stems, tokens = (list(column) for column in zip(*edges, strict=True))
+    logits = logits.float()
+    return logits[:, stems, tokens] - logits.logsumexp(-1)[:, stems]
