@@ -6,9 +6,11 @@ Only the calls travel. The job, its judges and its run folder stay on the machin
 import asyncio
 import math
 import os
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from pydantic import PrivateAttr
@@ -67,21 +69,18 @@ def _start_ray() -> Any:
     if ray.is_initialized():
         return ray
     options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
-    if address != "local":
+    with ExitStack() as starting:
+        # Ray has no setting for either. The first prints a worker's death among the results. The second asks
+        # the clouds' metadata addresses where it runs, even with the dashboard and usage statistics off.
+        starting.enter_context(patch("ray._private.worker.listen_error_messages"))
+        if address == "local":
+            starting.enter_context(patch("ray._private.node.Node.start_api_server"))
+            starting.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            options |= {"include_dashboard": False, "object_store_memory": 2**28}
         try:
             ray.init(address, **options)
         except (ConnectionError, ValueError) as error:
-            raise UnavailableError(f"Cannot join Ray at {address}: {error} Check RAY_ADDRESS.") from error
-        return ray
-    from unittest.mock import patch
-
-    # Even with the dashboard and usage statistics off, this server asks the clouds' metadata addresses
-    # where it runs. Nothing here needs it.
-    with (
-        patch("ray._private.node.Node.start_api_server"),
-        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        ray.init("local", include_dashboard=False, object_store_memory=2**28, **options)
+            raise UnavailableError(f"Cannot join Ray at '{address}': {error} Check RAY_ADDRESS.") from error
     return ray
 
 
