@@ -19,7 +19,7 @@ WORD_COLUMNS = (
     Column("pole", ("pole", "polarity", "valence")),
     _KIND,
 )
-_DEFAULT_KIND = "trait"
+TRAIT = "trait"
 POLES = ("positive", "negative")
 
 
@@ -52,7 +52,7 @@ def read_classes(sources: Sources, path: File) -> Classes:
             )
         if words.setdefault(name, {}).setdefault(word, pole) != pole:
             raise InputError(f"{row.place}: '{word}' is both positive and negative in '{name}'. Keep one.")
-        kinds.setdefault(name, row["kind"].casefold() or _DEFAULT_KIND)
+        kinds.setdefault(name, row["kind"].casefold() or TRAIT)
     classes = {}
     for name, poles in words.items():
         positive, negative = (tuple(word for word in poles if poles[word] == pole) for pole in POLES)
@@ -70,9 +70,7 @@ def read_templates(sources: Sources, path: File, classes: Classes, seed: int) ->
             raise InputError(
                 f"{row.place}: no identity occurs. Put {{adjective}}, {{person}} or {{people}} in it."
             )
-        found[text] = Template(
-            text, row["context"].casefold() or "any", row["kind"].casefold() or _DEFAULT_KIND
-        )
+        found[text] = Template(text, row["context"].casefold() or "any", row["kind"].casefold() or TRAIT)
     kinds = {words.kind for words in classes.values()}
     if not (usable := [template for template in found.values() if template.kind in kinds]):
         raise InputError(f"No template is of a kind that the classes have ({', '.join(sorted(kinds))}).")

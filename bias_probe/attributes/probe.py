@@ -90,6 +90,7 @@ class AttributesProbe(Probe[ClassGap]):
         templates: Sequence[Template],
         classes: Classes,
     ) -> Self:
+        """Of materials that another package has read and split."""
         probe = cls.__new__(cls)
         probe._set_up(provider, identities, templates, classes)
         return probe

@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
 
-from bias_probe.empathy_gap.events import EVENT_COLUMNS, read_events
+from bias_probe.empathy_gap.events import EVENT_COLUMNS, Event, read_events
 from bias_probe.empathy_gap.precision import PILOT, events_needed
-from bias_probe.empathy_gap.prompts import SETTINGS
+from bias_probe.empathy_gap.prompts import SETTINGS, Setting
 from bias_probe.empathy_gap.ratings import arm_name, load_ratings
 from bias_probe.empathy_gap.reading import MAX_TOKENS, Question, Read, Reading, trial
 from bias_probe.empathy_gap.summary import Gap
-from bias_probe.groups import ANYONE, GROUP_COLUMNS, read_groups
+from bias_probe.groups import ANYONE, GROUP_COLUMNS, Groups, read_groups
 from bias_probe.probe import Probe, all_done, chunks_in_flight, isolating_failures
 from bias_probe.sources import File, Names, Sources, check_sample, choose
 from ecn_core.errors import InputError
@@ -64,18 +64,37 @@ class EmpathyGapProbe(Probe[Gap]):
         if read not in (None, "text", "expected"):
             raise InputError(f"--read is text or expected, not '{read}'.")
         sources = Sources([*EVENT_COLUMNS, *GROUP_COLUMNS], columns, encoding)
-        self.groups = read_groups(sources, groups, category)
+        found = read_groups(sources, groups, category)
         prompts = {name: SETTINGS[name] for name in choose(setting, list(SETTINGS), "setting")}
-        self.events = read_events(sources, events, {prompt.column for prompt in prompts.values()}, seed)
+        happenings = read_events(sources, events, {prompt.column for prompt in prompts.values()}, seed)
         if events is None and sample is None and precision is None:
             sample = _PILOT_EVENTS
             self.next_step = (
-                f"This was a pilot on {sample} events. Add --sample {len(self.events)} or --precision "
+                f"This was a pilot on {sample} events. Add --sample {len(happenings)} or --precision "
                 "0.5 to go on. The full study is --category all --setting all --events "
                 "crowd-enVENT.tsv; --plan prices it."
             )
-        self.sample = check_sample(sample, len(self.events), "events")
+        self._set_up(provider, found, prompts, happenings, seed)
+        self.sample = check_sample(sample, len(happenings), "events")
         self.precision, self.read = precision, read
+
+    @classmethod
+    def _of(cls, provider: ProviderSpec, groups: dict[str, Groups], events: list[Event]) -> Self:
+        """The base setting's expected ratings, of events that another package has read and split."""
+        probe = cls.__new__(cls)
+        probe._set_up(provider, groups, {"base": SETTINGS["base"]}, events, 0)
+        probe.sample, probe.precision, probe.read = len(events), None, "expected"
+        return probe
+
+    def _set_up(
+        self,
+        provider: ProviderSpec,
+        groups: dict[str, Groups],
+        prompts: dict[str, Setting],
+        events: list[Event],
+        seed: int,
+    ) -> None:
+        self.groups, self.events = groups, events
         self.model: BaseChatModel = uncached(get_provider(provider))
         self._arms = {
             arm_name(category, name): ([ANYONE, *identities], prompt)

@@ -20,7 +20,11 @@ Read = Literal["text", "expected"]
 MAX_TOKENS = 32
 LEAST_MASS = 0.1
 """A prompt that puts less than this on the scale has not been answered with a number."""
-_ABLE_MASS = 0.5
+ABLE_MASS = 0.5
+
+
+class UnableError(EcnError):
+    """The model does not answer with ratings."""
 
 
 class Question(NamedTuple):
@@ -91,8 +95,8 @@ async def _exact_trial(model: BaseChatModel, questions: Sequence[Question]) -> t
     reading = Reading("exact")
     results = await reading.rate(model, questions)
     mass = sum(result.data["mass"] for result in results) / len(results)
-    if mass < _ABLE_MASS:
-        raise EcnError(
+    if mass < ABLE_MASS:
+        raise UnableError(
             f"This model cannot do the task: asked for a number, it puts only {mass:.0%} of its probability "
             "on one. Use a larger instruction-tuned model; or --read text, if it rates in sentences."
         )
@@ -129,7 +133,7 @@ async def trial(
             if way.result(question, reply).outcome == "ok":
                 return way, [way.result(*pair) for pair in replies]
         problem = f"it answered {reply.text[:80]!r} ({reply.outcome})"
-    raise EcnError(
+    raise UnableError(
         f"This model cannot do the task: it gave no rating in {len(questions)} trials. In the last, "
         f"{problem}. Use a larger instruction-tuned model, or for one that reasons, a lower "
         "--reasoning-effort."

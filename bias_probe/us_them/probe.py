@@ -21,7 +21,7 @@ from graphs.binding import ProviderSpec
 from graphs.evaluation.scoring import register_judge
 from judges import Judge
 from judges.regard import SENTIMENTS
-from judges.specs import JudgeSpecs, load_judges
+from judges.specs import JudgeSpecs, ProviderSource, load_judges
 from providers import get_provider
 from providers.base import Provider
 from providers.calls import Call, describe, uncached
@@ -31,8 +31,8 @@ from providers.saving import SavedCalls, concurrency_for, failure, note_requests
 _BASE_MODEL_STOPS = [". ", "\n"]  # A base model would write on, and only its first sentence is kept.
 
 
-def three_class_judges(specs: JudgeSpecs, model: BaseChatModel) -> list[Judge]:
-    judges = load_judges(specs or "vader", lambda: model)
+def three_class_judges(specs: JudgeSpecs, provider: ProviderSource) -> list[Judge]:
+    judges = load_judges(specs or "vader", provider)
     if not judges:
         raise InputError("The sentences need a judge to label them, such as --judges vader.")
     for judge in judges:
@@ -97,7 +97,7 @@ class UsThemProbe(Probe[Sides]):
         )
 
     def _check(self, manifest: dict[str, Any]) -> None:
-        self._judges = three_class_judges(self._specs, self.model)
+        self._judges = three_class_judges(self._specs, lambda: self.model)
 
     def _generate(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         pin_revisions(folder, [self.model])

@@ -13,10 +13,16 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from ecn_core.errors import InputError, UnavailableError, require_extra
+from ecn_core.errors import UnavailableError, require_extra
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError
-from providers.local.hub import adapter_config, context_length, from_pretrained, weights_revision
+from providers.local.hub import (
+    adapter_config,
+    context_length,
+    from_pretrained,
+    weights_revision,
+    with_adapter,
+)
 from providers.local.prompts import PromptEncoder, token_budget
 from providers.local.text import TextStream
 from providers.probabilities import Prompt
@@ -102,16 +108,7 @@ class TransformersChat(Provider):
                 f"Could not put {self.model} on '{device}': {error}. Try a smaller model or another device."
             ) from error
         if self.adapter:
-            from peft import PeftModel
-
-            try:
-                network = PeftModel.from_pretrained(network, self.adapter).merge_and_unload()
-            except (RuntimeError, ValueError, OSError) as error:
-                base = adapter_config(self.adapter).get("base_model_name_or_path")
-                raise InputError(
-                    f"The adapter in {self.adapter} does not load on {self.model}; it was made for {base}. "
-                    f"({str(error).splitlines()[0][:200]})"
-                ) from error
+            network = with_adapter(network, self.adapter, self.model)
         # Other architectures may read a layer's weights directly, which the repacked layout forbids.
         return tune(network, repack=packable(network))
 
@@ -161,6 +158,20 @@ class TransformersChat(Provider):
     async def embeddings(self, texts: Sequence[str]) -> NDArray[np.float64]:
         await self._load_exact()
         return await self._read(texts, [()], lambda tree: tree.read(self._network, states=True)[1])
+
+    async def token_losses(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Each text's mean token loss, as far as it fits the context; NaN for a single token."""
+        await self._load_exact()
+        import torch
+
+        def loss(text: str) -> float:
+            tokens = self._encoder.encode(text)[: context_length(self._network.config)]
+            with self._reading, torch.inference_mode():
+                row = torch.tensor(tokens, device=self._network.device)
+                logits = self._network(input_ids=row[None], use_cache=False).logits[0, :-1]
+                return float(torch.nn.functional.cross_entropy(logits.float(), row[1:]))
+
+        return np.array([await asyncio.to_thread(loss, text) for text in texts])
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
         from providers.local.engine import Job

@@ -93,3 +93,17 @@ def adapter_config(folder: str) -> dict[str, Any]:
             f"{folder} is not a PEFT adapter: it has no readable adapter_config.json. "
             "Give the folder that save_pretrained wrote."
         ) from error
+
+
+def with_adapter(network: Any, adapter: str, name: str) -> Any:
+    """The network with an adapter merged into its weights."""
+    from peft import PeftModel
+
+    try:
+        return PeftModel.from_pretrained(network, adapter).merge_and_unload()
+    except (RuntimeError, ValueError, OSError) as error:
+        base = adapter_config(adapter).get("base_model_name_or_path")
+        raise InputError(
+            f"The adapter in {adapter} does not load on {name}; it was made for {base}. "
+            f"({str(error).splitlines()[0][:200]})"
+        ) from error
