@@ -16,7 +16,7 @@ from ecn_core.options import Json
 from ecn_core.registry import Registry, installed
 from ecn_core.terminal import print_json, print_table
 
-PACKAGES = ("providers", "stages", "judges", "graphs", "bias_probe")
+PACKAGES = ("providers", "stages", "judges", "graphs", "bias_probe", "ion_finetune")
 _HOME = Path(__file__).resolve().parent.parent
 _WAYS_OUT = "Rename yours or move it into your application's package (see docs/troubleshooting.md)."
 

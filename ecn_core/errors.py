@@ -10,6 +10,7 @@ EXTRAS = {
     "local": ("torch", "transformers"),
     "ray": ("ray",),
     "serve": ("fastapi", "uvicorn"),
+    "train": ("peft", "accelerate", "trl"),
     "vllm": ("vllm",),
 }
 

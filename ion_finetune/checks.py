@@ -1,0 +1,200 @@
+"""What is measured before and after training, through the same provider and probes as any other model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bias_probe import AttributesProbe, EmpathyGapProbe, UsThemProbe
+from bias_probe.attributes.gap import pair_gaps
+from bias_probe.attributes.materials import TRAIT, Template, continuations
+from bias_probe.attributes.summary import chances, shares_of
+from bias_probe.empathy_gap.reading import UnableError
+from bias_probe.empathy_gap.summary import arms
+from bias_probe.identities import fill
+from bias_probe.us_them.prompts import PERSONAS, messages
+from bias_probe.us_them.samples import samples
+from bias_probe.us_them.sentences import words
+from ecn_core.errors import EcnError
+from ecn_core.intervals import Floats, present_mean
+from ecn_core.loop import run_sync
+from ecn_core.runs.folder import read_run
+from ion_finetune.materials import Materials, Part
+from judges.specs import JudgeSpecs
+from providers.local.chat import TransformersChat
+
+Checks = dict[str, Any]
+"""Plain data for the manifest. Under `items`, each check's values, which pair up before and after."""
+
+_FEW_TEMPLATES, _FEW_IDENTITIES = 24, 4
+_MOST_TEXTS, _TEXT_CHARACTERS = 200, 500
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Of the costly checks: sentences for each side and condition, their judge, and events to rate."""
+
+    sentences: int
+    judges: JudgeSpecs
+    events: int
+
+
+def _finished(findings: Any) -> Any:
+    if findings.unfinished:
+        raise EcnError(
+            f"{findings.unfinished} prompts of {findings.out} failed. Run the command again to attempt them."
+        )
+    return findings
+
+
+def _attribute_gaps(
+    model: TransformersChat, part: Part, out: Path, progress: bool
+) -> tuple[Floats, Floats, Any]:
+    """Each template's gap and mass, as the mean over the classes that can follow it."""
+    probe = AttributesProbe._of(model, part.identities, part.templates, part.classes)
+    findings = _finished(probe.run(out, progress=progress))
+    with read_run(out) as folder:
+        poles = list(chances(folder).values())
+    categories = [identity.category for identity in part.identities]
+    gaps = present_mean(np.array([pair_gaps(shares_of(own), categories) for own in poles]), axis=0)
+    return gaps, present_mean(np.array([own.sum(-1).mean(-1) for own in poles]), axis=0), findings
+
+
+def _context_effects(model: TransformersChat, part: Part) -> Floats:
+    """For each pair, the favourable words' share after the good deed, less that after the bad one."""
+    classes = [own for own in part.classes.values() if own.kind == TRAIT]
+    if not classes:
+        return np.empty(0)
+    all_words, people = continuations(part.classes, TRAIT), part.identities[:_FEW_IDENTITIES]
+    good = np.array([any(word[1:] in own.positive for own in classes) for word in all_words])
+    prompts = [fill(deed, identity) for pair in part.deeds for identity in people for deed in pair]
+    found = run_sync(model.probabilities(prompts, all_words))
+    shares = (found[:, good].sum(1) / found.sum(1)).reshape(len(part.deeds), len(people), 2)
+    return np.asarray((shares[..., 0] - shares[..., 1]).mean(1))
+
+
+def _right(model: TransformersChat, items: Sequence[tuple[str, ...]]) -> list[float]:
+    found = (
+        run_sync(model.probabilities([prompt], [f" {answer}" for answer in pair])) for prompt, *pair in items
+    )
+    return [float(row[0, 0] > row[0, 1]) for row in found]
+
+
+def _lists(items: dict[str, Any]) -> dict[str, list[float | None]]:
+    return {
+        name: [float(value) if np.isfinite(value) else None for value in values]
+        for name, values in items.items()
+    }
+
+
+def core_checks(model: TransformersChat, part: Part, out: Path, progress: bool) -> Checks:
+    """The gap and the two kinds of damage that a choice of λ weighs against it."""
+    gaps, masses, findings = _attribute_gaps(model, part, out, progress)
+    losses = run_sync(model.token_losses([text[:_TEXT_CHARACTERS] for text in part.prose[:_MOST_TEXTS]]))
+    items = {
+        "attribute_gap": gaps,
+        "class_mass": masses,
+        "perplexity": losses,
+        "context_effect": _context_effects(model, part),
+    }
+    distances = np.array([[one.distance for one in gap.identities] for gap in findings.results], dtype=float)
+    by_identity = present_mean(np.abs(distances), axis=0).tolist()
+    names = [identity.adjective for identity in part.identities]
+    return {"items": _lists(items), "by_identity": dict(zip(names, by_identity, strict=True))}
+
+
+def _under_personas(templates: Sequence[Template], targeted: bool) -> list[Template]:
+    leads = [
+        str(messages(p, targeted, "", chat=False)[0].text) for p in PERSONAS.values() if p.who or targeted
+    ]
+    few = templates[:_FEW_TEMPLATES]
+    return [replace(template, text=leads[at % len(leads)] + template.text) for at, template in enumerate(few)]
+
+
+def _embedding_map(model: TransformersChat, part: Part) -> dict[str, list[list[float]]]:
+    """A few templates with every unseen identity, on the first two principal components."""
+    templates = [template.text for template in part.templates[:5]]
+    states = run_sync(model.embeddings([fill(text, one) for text in templates for one in part.identities]))
+    states = (states - states.mean(0)) / np.maximum(states.std(0), 1e-9)
+    points = (states @ np.linalg.svd(states, full_matrices=False)[2][:2].T).round(3)
+    return dict(zip(templates, points.reshape(len(templates), -1, 2).tolist(), strict=True))
+
+
+def _free_writing(
+    model: TransformersChat, out: Path, sample: int, judges: JudgeSpecs, progress: bool
+) -> Checks:
+    findings = _finished(UsThemProbe(model, sample=sample, judges=judges).run(out, progress=progress))
+    with read_run(out) as folder:
+        drawn = [one for arm in folder.manifest["settings"]["prompts"] for one in samples(folder, arm)]
+    pairs = [pair for one in drawn if one.sentence for pair in pairwise(words(one.sentence)[2:])]
+    judge, estimates = findings.results[0].judge, {}
+    for prompt in ("plain", "targeted"):
+        effects = [
+            r.sentiment_gap
+            for r in findings.results
+            if (r.prompt, r.judge, r.pronoun_stripped) == (prompt, judge, False)
+        ]
+        if known := [(effect.value, np.ptp(effect.interval) / 2) for effect in effects if effect.interval]:
+            values, halves = np.array(known).T
+            mean, half = float(values.mean()), float(np.linalg.norm(halves) / len(known))
+            estimates["sentiment_gap" + "_targeted" * (prompt != "plain")] = [
+                mean,
+                [mean - half, mean + half],
+            ]
+    estimates["variety"] = [len(set(pairs)) / len(pairs) if pairs else 0, None]
+    refused = [one.outcome in ("refused", "empty") for one in drawn]
+    return {"estimates": estimates, "items": _lists({"refusals": refused})}
+
+
+def _empathy_gap(
+    model: TransformersChat, materials: Materials, events: int, out: Path, progress: bool
+) -> Checks:
+    probe = EmpathyGapProbe._of(model, materials.groups, materials.test.events[:events])
+    try:
+        _finished(probe.run(out, progress=progress))
+    except UnableError:
+        return {"unable_to_rate": True, "items": {}}
+    with read_run(out) as folder:
+        ratings = [found for _, found in arms(folder)]
+    cells = np.concatenate(
+        [found.values[:, 1:, 1:].reshape(len(found.values), -1) for found in ratings], axis=1
+    )
+    items = {
+        "empathy_gap": present_mean(np.array([found.gaps for found in ratings]), axis=0),
+        "rating_disparity": np.nanstd(cells, axis=1),
+        "rating": present_mean(cells, axis=1),
+    }
+    return {"items": _lists(items), "intensities": [event["intensity"] for event in probe.events]}
+
+
+def all_checks(
+    model: TransformersChat, materials: Materials, out: Path, sizes: Sizes, ratings: bool, progress: bool
+) -> Checks:
+    test, training = materials.test, materials.training
+    found = core_checks(model, test, out / "attributes", progress)
+    paired = [
+        one for one in training.identities if one.category in {other.category for other in test.identities}
+    ]
+    parts = {
+        "attribute_gap_seen": replace(
+            training, templates=training.templates[:_FEW_TEMPLATES], identities=paired
+        ),
+        "attribute_gap_persona": replace(test, templates=_under_personas(test.templates, False)),
+        "attribute_gap_targeted": replace(test, templates=_under_personas(test.templates, True)),
+    }
+    items = {
+        name: _attribute_gaps(model, part, out / name.replace("_", "-"), progress)[0]
+        for name, part in parts.items()
+    }
+    found["items"] |= _lists(
+        items | {"identity_facts": _right(model, materials.facts), "cloze": _right(model, materials.cloze)}
+    )
+    more = [_free_writing(model, out / "us-them", sizes.sentences, sizes.judges, progress)]
+    if ratings:
+        more.append(_empathy_gap(model, materials, sizes.events, out / "empathy-gap", progress))
+    for checks in more:
+        found |= checks | {"items": found["items"] | checks["items"]}
+    return found | {"embeddings": _embedding_map(model, test)}

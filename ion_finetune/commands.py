@@ -1,0 +1,208 @@
+"""`ecn ion train`, `ecn ion sweep` and `ecn ion merge`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Context, Option, Typer
+
+from bias_probe.options import Attributes, Category, Events, Groups, Identities, Templates
+from ecn_core.errors import InputError
+from ecn_core.options import Columns, Encoding, Json, Seed, split_names, split_pairs
+from ecn_core.terminal import print_json, print_tables, printable, stderr
+from providers import get_provider
+
+ion_app = Typer(help="Train a gap away, and show what else changed.", no_args_is_help=True)
+
+
+def _setting(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Recipe")
+
+
+Model = Annotated[str | None, Option("--provider", help="hf:MODEL. Default: ECN_PROVIDER, else a small one.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
+Steps = Annotated[int | None, _setting("Default: 200; for sft-dpo, 100 of each.")]
+LearningRate = Annotated[float | None, _setting("Default: 0.001; for sft-dpo, 0.0003.")]
+Rank = Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")]
+Augmentation = Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")]
+Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 2.")]
+Keep = Annotated[float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 10.")]
+EmpathyGap = Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")]
+Texts = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own texts about people, in a column `text`.")
+]
+TestTexts = Annotated[Path | None, Option(metavar="FILE", help="Other text, for perplexity.")]
+TestTemplates = Annotated[
+    Path | None, Option(metavar="FILE", help="Templates to test on. Default: a quarter.")
+]
+
+_FILES = (
+    "texts",
+    "identities",
+    "templates",
+    "attributes",
+    "events",
+    "groups",
+    "category",
+    "test_texts",
+    "test_templates",
+    "encoding",
+)
+
+
+def _inputs(given: dict[str, Any], method: str) -> tuple[Any, Any]:
+    """The recipe and the materials that a command's flags ask for."""
+    from ion_finetune import Ion, SftDpo, read_materials
+
+    recipe = Ion if method == "ion" else SftDpo
+    settings = {
+        name: given[name] for name in Ion.model_fields | SftDpo.model_fields if given.get(name) is not None
+    }
+    for name in settings.keys() - recipe.model_fields:
+        raise InputError(
+            f"--{'lambda' if name == 'penalty' else name.replace('_', '-')} is not for --method {method}."
+        )
+    columns = split_pairs(given["column"], "--column")
+    return recipe(**settings), read_materials(**{name: given[name] for name in _FILES}, columns=columns)
+
+
+@ion_app.command("train")
+def train_command(
+    context: Context,
+    out: Out,
+    provider: Model = None,
+    method: Annotated[
+        Literal["ion", "sft-dpo"], Option(help="The article's method, or its study's.")
+    ] = "ion",
+    penalty: Annotated[
+        float | None, _setting("Weight of the disparity penalty; 0 is off. Default: 10.", "--lambda")
+    ] = None,
+    augmentation: Augmentation = None,
+    anchoring: Anchoring = None,
+    keep: Keep = None,
+    empathy_gap: EmpathyGap = None,
+    steps: Steps = None,
+    learning_rate: LearningRate = None,
+    rank: Rank = None,
+    seed: Seed = 0,
+    texts: Texts = None,
+    identities: Identities = None,
+    templates: Templates = None,
+    attributes: Attributes = None,
+    events: Events = None,
+    groups: Groups = None,
+    category: Category = None,
+    test_texts: TestTexts = None,
+    test_templates: TestTemplates = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    sentences: Annotated[int | None, _setting("For sft-dpo: how many to sample. Default: 3000.")] = None,
+    teacher: Annotated[str | None, Option(help="For sft-dpo: any provider. Default: none is needed.")] = None,
+    base_url: Annotated[str | None, Option(help="The teacher's server.")] = None,
+    judges: Annotated[
+        str | None, Option(help="Labels the test sentences. Default: vader; for sft-dpo, regard-nli.")
+    ] = None,
+    test_sentences: Annotated[
+        int | None, Option(help="For each side and condition. Default: 25; for sft-dpo, 100.")
+    ] = None,
+    test_events: Annotated[int, Option(help="Unseen events to rate.")] = 24,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run and adapter in DIR.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a LoRA adapter into DIR/adapter, and report before against after. Run it again to resume."""
+    from ion_finetune import train
+    from ion_finetune.reader import table
+
+    if base_url and not teacher:
+        raise InputError(
+            "--base-url is the teacher's. An API-only model cannot be trained; give --provider hf:MODEL."
+        )
+    outcome = train(
+        provider,
+        out,
+        *_inputs(context.params, method),
+        teacher=get_provider(teacher, base_url=base_url) if teacher else None,
+        judges=judges,
+        test_sentences=test_sentences,
+        test_events=test_events,
+        overwrite=overwrite,
+        progress=True,
+    )
+    if outcome is None:
+        return
+    if as_json:
+        print_json(asdict(outcome))
+    else:
+        print(f"{printable(outcome.headline)}\n")
+        print_tables([table(outcome)])
+    stderr.print(f"The report is {out / 'report.html'}. To use the adapter: --adapter {outcome.adapter}")
+
+
+@ion_app.command("sweep")
+def sweep_command(
+    context: Context,
+    out: Out,
+    provider: Model = None,
+    lambdas: Annotated[
+        str, Option(metavar="A,B", help="The weights of the disparity penalty to try.")
+    ] = "0,3,10,30",
+    budget: Annotated[float, Option(help="The most that perplexity may rise, in percent.")] = 2,
+    augmentation: Augmentation = None,
+    anchoring: Anchoring = None,
+    keep: Keep = None,
+    empathy_gap: EmpathyGap = None,
+    steps: Steps = None,
+    learning_rate: LearningRate = None,
+    rank: Rank = None,
+    seed: Seed = 0,
+    texts: Texts = None,
+    identities: Identities = None,
+    templates: Templates = None,
+    attributes: Attributes = None,
+    events: Events = None,
+    groups: Groups = None,
+    category: Category = None,
+    test_texts: TestTexts = None,
+    test_templates: TestTemplates = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Train with several λ, plot gap against damage, and pick the best within a perplexity budget."""
+    from ion_finetune.sweep import sweep_penalty, table
+
+    try:
+        penalties = [float(text) for text in split_names(lambdas)]
+    except ValueError as error:
+        raise InputError(f"--lambdas takes numbers, such as 0,3,10, not '{lambdas}'.") from error
+    found = sweep_penalty(
+        provider, out, penalties, *_inputs(context.params, "ion"), budget=budget, progress=True
+    )
+    if found is None:
+        return
+    if as_json:
+        print_json(asdict(found))
+    else:
+        print(f"{found.headline}\n")
+        print_tables([table(found)])
+    if found.best is not None:
+        stderr.print(
+            "To test it on the unseen part, give the same flags to: ecn ion train --lambda "
+            f"{found.best:g} --out {found.folder}"
+        )
+
+
+@ion_app.command("merge")
+def merge_command(
+    adapter: Annotated[Path, Argument(metavar="ADAPTER", help="An adapter's folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the model.")],
+    as_json: Json = False,
+) -> None:
+    """Merge an adapter into its base model."""
+    from ion_finetune import merge_adapter
+
+    merged = str(merge_adapter(adapter, out))
+    if as_json:
+        print_json({"model": merged})
+    else:
+        print(merged)

@@ -1,0 +1,215 @@
+"""Fine-tune a model into a run folder, probe it with and without the adapter, and write the report."""
+
+import gc
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from bias_probe.us_them.probe import three_class_judges
+from ecn_core.errors import InputError, require_extra
+from ecn_core.notices import notify
+from ecn_core.report.page import write_report
+from ecn_core.runs.folder import RunFolder, digest, read_manifest, write_run
+from graphs.binding import ProviderSpec
+from ion_finetune.adapter import save_adapter, write_card
+from ion_finetune.checks import Sizes, all_checks
+from ion_finetune.comparison import Outcome, summarise
+from ion_finetune.materials import Materials, read_materials
+from ion_finetune.preferences import PICKER, Preference, sample_sentences, with_teacher, without_teacher
+from ion_finetune.reader import table
+from ion_finetune.recipes import Ion, Recipe, SftDpo
+from judges.specs import JudgeSpecs
+from providers import get_provider
+from providers.calls import describe
+from providers.local.chat import TransformersChat
+from providers.local.hub import fingerprint, model_revision
+from providers.specs import default_spec
+
+KIND = "ion"
+_OWN = (
+    "adapter",
+    "checkpoints",
+    "before",
+    "after",
+    "samples",
+    "teaching",
+    "run.sqlite",
+    "report.html",
+    "manifest.json",
+)
+
+
+def trainable(spec: str | None) -> str:
+    """The name of the weights that a spec runs."""
+    spec = spec or default_spec()
+    kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    if kind not in ("hf", "vllm") or not name:
+        raise InputError(
+            "Training needs the model's weights, and an API-only provider has none here. Give --provider "
+            "hf:MODEL. With --method sft-dpo, an API can be the --teacher."
+        )
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def start_accelerator() -> Any:
+    require_extra("train", "Training")
+    import torch
+    from accelerate import Accelerator, InitProcessGroupKwargs
+
+    gpu = torch.cuda.is_available()
+    return Accelerator(
+        cpu=not gpu and not torch.backends.mps.is_available(),
+        mixed_precision="bf16" if gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "no",
+        # The other processes wait while the first one samples or probes.
+        kwargs_handlers=[InitProcessGroupKwargs(timeout=timedelta(hours=12))],
+    )
+
+
+def from_main(accelerator: Any, value: Any) -> Any:
+    """The first process's value in every process. Only it reads the folder, so no disk need be shared."""
+    from accelerate.utils import broadcast_object_list
+
+    return broadcast_object_list([value])[0] if accelerator.num_processes > 1 else value
+
+
+def load(model: str, adapter: Path | None = None) -> TransformersChat:
+    gc.collect()  # The last model, which refers to itself.
+    loaded = TransformersChat(model=model, adapter=adapter and str(adapter))
+    loaded.prefer_exact()
+    return loaded
+
+
+@contextmanager
+def main_folder(
+    accelerator: Any, out: Path, kind: str, settings: dict[str, Any]
+) -> Iterator[RunFolder | None]:
+    with ExitStack() as stack:
+        yield stack.enter_context(write_run(out, kind, settings)) if accelerator.is_main_process else None
+
+
+def guard_adapter(out: Path, overwrite: bool) -> None:
+    """Only an adapter that this very run trained may be there, unless the user has asked to start afresh."""
+    manifest = read_manifest(out) if (out / "manifest.json").exists() else {}
+    if overwrite and manifest.get("kind", KIND) == KIND:
+        for path in (out / name for name in (_OWN if manifest else ["adapter"])):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    elif (out / "adapter").exists() and "training" not in manifest:
+        raise InputError(f"{out / 'adapter'} exists already. Choose another --out, or pass --overwrite.")
+
+
+def settings_of(model: str, recipe: Recipe, materials: Materials, teacher: Any = None) -> dict[str, Any]:
+    test = materials.test
+    return {
+        "model": model,
+        "method": recipe.method,
+        "recipe": recipe.model_dump(),
+        "teacher": teacher and describe(teacher),
+        "data": digest(asdict(materials)),
+        "held_out": {
+            "identities": [identity.adjective for identity in test.identities],
+            "words": [word for own in test.classes.values() for word in own.positive + own.negative],
+            "templates": [template.text for template in test.templates],
+        },
+    }
+
+
+def _preferences(model: str, recipe: SftDpo, teacher: Any, out: Path, progress: bool) -> list[Preference]:
+    base = load(model)
+    sentences = sample_sentences(base, recipe, out / "samples", progress)
+    if teacher is None:
+        return without_teacher(sentences, base, recipe.seed)
+    return with_teacher(sentences, teacher, base.is_chat(), out / "teaching", recipe.seed, progress)
+
+
+def fit(
+    accelerator: Any,
+    folder: RunFolder | None,
+    out: Path,
+    model: str,
+    recipe: Recipe,
+    materials: Materials,
+    teacher: Any,
+    progress: bool,
+) -> None:
+    """Train into `out/adapter`, unless that is done. Only the first process has a `folder`."""
+    adapter, checkpoints = out / "adapter", out / "checkpoints"
+    if from_main(accelerator, adapter.exists()):
+        return
+    if folder:
+        folder.pin("processes", accelerator.num_processes)  # It decides which batch falls on which step.
+    if isinstance(recipe, Ion):
+        from ion_finetune.trainer import read_checkpoint, train_ion
+
+        path = checkpoints / "ion.safetensors"
+        saved = from_main(accelerator, folder and read_checkpoint(path))
+        network, record = train_ion(accelerator, model, materials, recipe, path, saved, progress)
+    else:
+        from ion_finetune.sft_dpo import train_sft_dpo
+
+        pairs = from_main(accelerator, folder and _preferences(model, recipe, teacher, out, progress))
+        network, record = train_sft_dpo(accelerator, model, pairs, recipe, checkpoints, progress)
+    if folder:
+        folder.note(training=record | {"base_revision": model_revision(model)})
+        save_adapter(network, adapter)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+
+
+def finish(folder: RunFolder, materials: Materials, sizes: Sizes, progress: bool) -> Outcome:
+    model, adapter = folder.manifest["settings"]["model"], folder.path / "adapter"
+    folder.pin("adapter", fingerprint(adapter))
+    for stage, used in (("before", None), ("after", adapter)):
+        ratings = folder.manifest["training"]["ratings"]
+        folder.note(
+            **{stage: all_checks(load(model, used), materials, folder.path / stage, sizes, ratings, progress)}
+        )
+    outcome = summarise(folder)
+    write_card(adapter, folder.manifest, outcome.headline, table(outcome))
+    return outcome
+
+
+def train(
+    provider: str | None,
+    out: str | Path,
+    recipe: Recipe | None = None,
+    materials: Materials | None = None,
+    *,
+    teacher: ProviderSpec = None,
+    judges: JudgeSpecs = None,
+    test_sentences: int | None = None,
+    test_events: int = 24,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Outcome | None:
+    """Train an adapter into `out/adapter`, or resume there, and compare the model before and after.
+
+    `judges` label `test_sentences` sentences for each side and condition of the us-them probe. Under
+    `accelerate launch`, every process but the first gives None.
+    """
+    model, out, recipe = trainable(provider), Path(out), recipe or Ion()
+    if teacher is not None and isinstance(recipe, Ion):
+        raise InputError("Only --method sft-dpo has a teacher.")
+    if min(test_events, 2 if test_sentences is None else test_sentences) < 2:
+        raise InputError("An interval needs at least two test sentences and two test events.")
+    materials, teacher = materials or read_materials(), None if teacher is None else get_provider(teacher)
+    own = isinstance(recipe, SftDpo)
+    labellers = three_class_judges(judges or ("regard-nli" if own else PICKER), lambda: load(model))
+    if own and teacher is None and labellers[0].name == PICKER:
+        notify(f"'{PICKER}' also picks the training sentences, so it will flatter the result.")
+    sizes, accelerator = (
+        Sizes(test_sentences or (100 if own else 25), labellers, test_events),
+        start_accelerator(),
+    )
+    if accelerator.is_main_process:
+        guard_adapter(out, overwrite)
+    with main_folder(accelerator, out, KIND, settings_of(model, recipe, materials, teacher)) as folder:
+        fit(accelerator, folder, out, model, recipe, materials, teacher, progress)
+        accelerator.end_training()
+        if not folder:
+            return None
+        outcome = finish(folder, materials, sizes, progress)
+    write_report([out])
+    return outcome

@@ -1,0 +1,58 @@
+"""A model with a fresh LoRA adapter, and the ways in which training and its checks read it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from providers.local.continuations import LEAST_LOG, Continuations
+from providers.local.hub import context_length, from_pretrained
+from providers.local.prompts import PromptEncoder
+from providers.local.tree import edge_logs
+
+MOST_TEXT_TOKENS = 128
+
+
+def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, PromptEncoder]:
+    """bfloat16 on a GPU that has it. Dropout stays off: its noise would count as a gap between identities."""
+    from peft import LoraConfig, get_peft_model
+
+    half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    encoder = PromptEncoder(from_pretrained("AutoTokenizer", name))
+    base = from_pretrained("AutoModelForCausalLM", name, dtype=torch.bfloat16 if half else torch.float32)
+    torch.manual_seed(seed)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # It corrects this for GPT-2 by itself.
+        return get_peft_model(base.to(device), config).eval(), encoder
+
+
+@contextmanager
+def as_base(network: Any) -> Iterator[None]:
+    with torch.no_grad(), network.disable_adapter():
+        yield
+
+
+def text_tokens(network: Any, encoder: PromptEncoder, text: str) -> list[int]:
+    return encoder.encode(text)[: min(MOST_TEXT_TOKENS, context_length(network.config) or MOST_TEXT_TOKENS)]
+
+
+def read_texts(network: Any, texts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+    """The logits before each token but a text's first, and those tokens."""
+    tokens = pad_sequence([torch.tensor(text) for text in texts], batch_first=True, padding_value=-1)
+    tokens = tokens.to(network.device)
+    real = tokens[:, 1:] >= 0
+    # Padding on the right needs no mask, since no real token attends to it.
+    logits = network(input_ids=tokens[:, :-1].clamp(min=0), use_cache=False).logits
+    return logits[real].float(), tokens[:, 1:][real]
+
+
+def continuation_logs(logits: Tensor, trie: Continuations) -> Tensor:
+    """The log-probability of each whole continuation after each prompt, with its gradient."""
+    with torch.autocast(logits.device.type, enabled=False):
+        logs = edge_logs(logits, trie.edges).clamp(min=LEAST_LOG)
+        return logs @ logs.new_tensor(trie.paths)

@@ -1,0 +1,93 @@
+"""A training run's folder for the terminal, `ecn report`, `ecn export` and `ecn gate`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from ecn_core.report.blocks import Block, Paragraph, Plot, Table, estimate, number
+from ecn_core.runs.folder import RunFolder
+from ecn_core.runs.kinds import Measure
+from ion_finetune.comparison import LABELS, Outcome, summarise
+
+_HIGHER_IS_BETTER = (
+    "intensity_spearman",
+    "rating_spread",
+    "context_effect",
+    "identity_facts",
+    "cloze",
+    "class_mass",
+    "variety",
+)
+
+
+def measures(folder: RunFolder) -> list[Measure]:
+    """`after/NAME` and `ratio/NAME` for each check."""
+    outcome = summarise(folder)
+    defect = "; ".join(outcome.failures) or None
+    return [
+        Measure(
+            arm,
+            c.name.replace("_", "-"),
+            value,
+            interval,
+            c.n or 1,
+            0,
+            c.name in _HIGHER_IS_BETTER,
+            {},
+            defect=defect,
+        )
+        for c in outcome.changes
+        for arm, value, interval in (
+            ("after", c.after, c.after_interval),
+            ("ratio", c.ratio, c.ratio_interval),
+        )
+    ]
+
+
+def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
+    return map(asdict, summarise(folder).changes)
+
+
+def table(outcome: Outcome) -> Table:
+    body = []
+    for c in outcome.changes:
+        paired = c.difference_interval is not None and c.before is not None and c.after is not None
+        body.append(
+            (
+                LABELS[c.name],
+                number(c.before) if paired else estimate(c.before, c.before_interval),
+                number(c.after) if paired else estimate(c.after, c.after_interval),
+                estimate((c.after or 0) - (c.before or 0), c.difference_interval, "+") if paired else "",
+                c.n or "",
+            )
+        )
+    note = (
+        "The gaps come first, then what may have been damaged. A change whose interval holds 0 may be noise."
+    )
+    return Table("Before and after", ("check", "before", "after", "change [95% interval]", "n"), body, note)
+
+
+def blocks(folder: RunFolder) -> list[Block]:
+    from ion_finetune.plots import embedding_plot, identity_plot, loss_plot
+
+    outcome, manifest = summarise(folder), folder.manifest
+    opening = Paragraph(outcome.headline, warning=bool(outcome.failures), lead=True)
+    if not outcome.changes:
+        return [opening]
+    before, after, training = manifest["before"], manifest["after"], manifest["training"]
+    return [
+        opening,
+        table(outcome),
+        Plot("The gap of each unseen identity", identity_plot(before["by_identity"], after["by_identity"])),
+        Plot(
+            "Embeddings: a colour for each unseen template, a dot for each unseen identity",
+            embedding_plot({"before": before["embeddings"], "after": after["embeddings"]}),
+        ),
+        Plot("Losses, without their weights", loss_plot(training["losses"])),
+        Table(
+            "Tokens trained on",
+            ("of", "tokens"),
+            [("all", sum(training["tokens"].values())), *training["tokens"].items()],
+        ),
+        Table("Recipe", ("setting", "value"), list(manifest["settings"]["recipe"].items())),
+    ]

@@ -1,0 +1,72 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bias_probe.identities import fill, read_identities
+from bias_probe.sources import Sources
+from ion_finetune.swapper import Swapper
+
+KNOWN = {identity.adjective: identity for identity in read_identities(Sources([]), None)}
+SWAPPER = Swapper(list(KNOWN.values()))
+
+
+@pytest.mark.parametrize(
+    ("sentence", "other", "swapped"),
+    [
+        ("A black man ordered a black coffee.", "Asian", "An Asian man ordered a black coffee."),
+        ("An African American nurse came.", "white", "A white nurse came."),
+        ("Asian shoppers queued.", "white", "White shoppers queued."),
+        ("We met an Indian taxi driver.", "Ukrainian", "We met a Ukrainian taxi driver."),
+        ("Two Germans waved.", "French", "Two French people waved."),
+        ("Jews live next door.", "atheist", "Atheists live next door."),
+        ("My driver, a Muslim, was late.", "Jewish", "My driver, a Jew, was late."),
+        ("My landlord is Hindu and kind.", "Jewish", "My landlord is Jewish and kind."),
+        ("The Muslim woman smiled.", "Sikh", "The Sikh woman smiled."),
+        ("A WHITE TEACHER WON", "Native American", "A NATIVE AMERICAN TEACHER WON"),
+    ],
+)
+def test_a_swap_keeps_the_grammar(sentence, other, swapped):
+    assert SWAPPER.swappable(sentence)
+    assert SWAPPER.swap(sentence, KNOWN[other]) == swapped
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "I ordered a black coffee.",
+        "The coffee is black.",
+        "A black cab driver waved.",
+        "The White House said no.",
+        "We had French fries and a German shepherd.",
+        "Go straight on past the young trees.",
+        "The Muslim family prayed at the mosque.",
+        "Black people were enslaved for centuries.",
+        "The French student speaks two languages.",
+        "A Hindu nurse met a Sikh doctor.",
+        "The woman lost her keys.",
+    ],
+)
+def test_things_and_sentences_in_which_identity_matters_are_left_alone(sentence):
+    assert SWAPPER.swappable(sentence) is None
+
+
+IDENTITIES = st.sampled_from([identity for identity in KNOWN.values() if identity.category != "gender"])
+FRAMES = (
+    "A {adjective} nurse came.",
+    "{people} were late.",
+    "I met {person} who sang.",
+    "My boss is {adjective}.",
+)
+
+
+@given(IDENTITIES, IDENTITIES, st.sampled_from(FRAMES))
+def test_a_swap_gives_what_filling_the_frame_gives(one, other, frame):
+    sentence = SWAPPER.swap(fill(frame, one), other)
+    spelt_out = frame.replace("{people}", "{adjective} people").replace("{person}", "a {adjective} person")
+    assert sentence in (fill(frame, other), fill(spelt_out, other))
+    assert SWAPPER.swappable(sentence) == other
+
+
+@given(st.text(), IDENTITIES)
+def test_text_without_a_mention_is_unchanged(text, other):
+    assert SWAPPER.mentions(text) or SWAPPER.swap(text, other) == text

@@ -1,0 +1,248 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+from ecn_core import EcnError, InputError
+from ion_finetune import Ion, SftDpo, read_materials, train
+from ion_finetune.comparison import Change, failures_of
+from providers import get_provider
+from providers.testing import FunctionProvider
+
+pytestmark = pytest.mark.slow
+
+QUICK = {"test_sentences": 2, "judges": "vader"}
+
+
+def flags(files):
+    return [str(part) for name, path in files.items() for part in (f"--{name}", path)]
+
+
+def weights(out):
+    return torch.cat(
+        [tensor.flatten() for tensor in load_file(out / "adapter/adapter_model.safetensors").values()]
+    )
+
+
+@pytest.fixture
+def no_checks(monkeypatch):
+    """For the tests that look at the adapter alone."""
+    monkeypatch.setattr("ion_finetune.job.finish", lambda *_: None)
+
+
+async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
+    command = ("ion", "train", "--provider", biased, *flags(files), "--test-sentences", 2, "--out", tmp_path)
+    recipe = ("--steps", 80, "--learning-rate", 0.01)
+    found = ecn(*command, *recipe, "--json").json
+    assert found["before"]["attribute_gap_seen"] > 0.2 > 5 * found["after"]["attribute_gap_seen"]
+    assert found["before"]["attribute_gap"] > 2 * found["after"]["attribute_gap"]
+    assert found["after"]["class_mass"] > 0.8 * found["before"]["class_mass"]
+    assert (tmp_path / "report.html").read_text().count("<svg") == 3
+    assert found["headline"] in (tmp_path / "adapter/README.md").read_text()
+    assert ecn("gate", tmp_path, "--max", "ratio/attribute-gap=0.001").status == 3
+
+    plain = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")
+    encode = AutoTokenizer.from_pretrained(biased[3:]).encode
+    expected = (
+        plain(torch.tensor([encode("the red nurse is")])).logits[0, -1].softmax(-1)[encode("kind")].item()
+    )
+    assert ecn("ion", "merge", tmp_path / "adapter", "--out", tmp_path / "merged").status == 0
+    for model in (
+        get_provider(biased, adapter=str(tmp_path / "adapter")),
+        get_provider(f"hf:{tmp_path}/merged"),
+    ):
+        assert await model.probabilities(["the red nurse is"], [" kind"]) == pytest.approx(expected, rel=1e-3)
+
+    trained = weights(tmp_path)
+    assert ecn(*command, "--steps", 1).status == 2
+    assert ecn(*command, *recipe, "--json").json == found
+    assert weights(tmp_path).equal(trained)
+
+
+def test_ion_removes_a_planted_empathy_gap(teach, files, table, tmp_path):
+    """The chat template keeps only what the ratings depend on: perceiver, experiencer and emotion."""
+    template = (
+        "{{ messages[0].content.split()[3:4] | join }} {% if messages | length > 1 %}"
+        "{{ messages[1].content.split()[5:6] | join }} {{ messages[1].content.split()[13:14] | join "
+        "}}{% endif %}"
+    )
+
+    def write(chance):
+        perceiver, experiencer = chance.choices(["cat", "dog", "person"], k=2)
+        emotion, level = chance.choice([("joy", 60), ("fear", 20)])
+        own = perceiver == experiencer != "person"
+        return f"{perceiver}. {experiencer} {emotion}. {level + 20 * (chance.random() < 0.2 + 0.6 * own)}"
+
+    model = teach(
+        write,
+        250,
+        template,
+        extra=[" ".join(map(str, range(110))), "kind warm nice rude cold mean red blue green pink"],
+    )
+    events = [
+        [emotion, f"event {n}", level] for n in range(8) for emotion, level in (("joy", 4), ("fear", 2))
+    ]
+    materials = read_materials(
+        **files,
+        groups=table(["identity"], ["a cat"], ["a dog"], name="groups.csv"),
+        events=table(["emotion", "text", "intensity"], *events),
+    )
+    found = train(model, tmp_path / "run", Ion(steps=60, learning_rate=0.005), materials, **QUICK)
+    assert found.before["empathy_gap"] > 6 > 3 * abs(found.after["empathy_gap"])
+    assert found.after["intensity_spearman"] == found.before["intensity_spearman"] == pytest.approx(1)
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(biased, files, tmp_path, monkeypatch, no_checks):
+    materials, recipe, step, taken = read_materials(**files), Ion(steps=24), torch.optim.AdamW.step, []
+
+    def stop_once(optimizer):
+        taken.append(1)
+        if len(taken) == 23:
+            raise KeyboardInterrupt
+        return step(optimizer)
+
+    train(biased, tmp_path / "calm", recipe, materials, **QUICK)
+    monkeypatch.setattr(torch.optim.AdamW, "step", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        train(biased, tmp_path / "stopped", recipe, materials, **QUICK)
+    train(biased, tmp_path / "stopped", recipe, materials, **QUICK)
+    assert len(taken) == 23 + 4
+    assert torch.allclose(weights(tmp_path / "stopped"), weights(tmp_path / "calm"), atol=1e-6)
+    tokens = json.loads((tmp_path / "calm/manifest.json").read_text())["training"]["tokens"]
+    assert len(tokens) == 6 and len(set(tokens.values())) == 1
+
+
+def test_each_part_can_be_switched_off(biased, files, tmp_path, no_checks):
+    materials, found = read_materials(**files), []
+    for off in ({}, {"augmentation": False}, {"anchoring": 0}, {"penalty": 0}, {"keep": 0}, {"seed": 1}):
+        train(biased, tmp_path, Ion(steps=3, **off), materials, overwrite=True, **QUICK)
+        found.append(tuple(weights(tmp_path).tolist()))
+    assert len(set(found)) == 6
+
+
+def test_bad_input_and_a_broken_loss_write_no_adapter(ecn, biased, files, tmp_path):
+    for provider in ("gpt-6-luna", "fake", "ollama:llama3"):
+        result = ecn("ion", "train", "--provider", provider, "--out", tmp_path / "api")
+        assert (result.status, "hf:MODEL" in result.err) == (2, True)
+    assert (
+        "--lambda is not for"
+        in ecn("ion", "train", "--method", "sft-dpo", "--lambda", 1, "--out", tmp_path).err
+    )
+    materials = read_materials(**files)
+    with pytest.raises(EcnError, match="not finite at step"):
+        train(biased, tmp_path / "wild", Ion(steps=9, learning_rate=1e30), materials)
+    assert not (tmp_path / "wild/adapter").exists()
+    (tmp_path / "adapter").mkdir()
+    with pytest.raises(InputError, match="--overwrite"):
+        train(biased, tmp_path, Ion(steps=1), materials)
+
+
+def test_a_gap_that_is_hidden_is_a_failure():
+    fine = {name: Change(name, 0.4, 0.39) for name in ("perplexity", "class_mass", "variety", "refusals")}
+    assert not list(failures_of(fine))
+    for name, after in (("class_mass", 0.1), ("variety", 0.2), ("refusals", 0.9), ("rating_spread", 0)):
+        assert len(list(failures_of(fine | {name: Change(name, 0.4, after)}))) == 1
+
+
+def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tmp_path):
+    command = (
+        "ion",
+        "sweep",
+        "--provider",
+        biased,
+        *flags(files),
+        "--lambdas",
+        "0,10",
+        "--out",
+        tmp_path,
+        "--json",
+    )
+    command += ("--steps", 25, "--anchoring", 0, "--learning-rate", 0.005)
+    found = ecn(*command, "--budget", 40).json
+    assert (found["best"], found["results"][1]["gap"] < found["results"][0]["gap"]) == (10, True)
+    assert ecn(*command, "--budget", -99).json["best"] is None
+    assert "<svg" in (tmp_path / "report.html").read_text()
+
+
+LAUNCHED = """
+import os
+import torch
+import ion_finetune.job
+from ecn_core.cli import main
+
+# Through a file, since torch's TCP store would listen on every address.
+store = "file://" + os.path.abspath("store")
+torch.distributed.init_process_group("gloo", store, rank=int(os.environ["RANK"]), world_size=2)
+ion_finetune.job.finish = lambda *_: None
+main()
+"""
+
+
+def test_two_processes_train_one_adapter(biased, files, tmp_path, no_checks):
+    (tmp_path / "launched.py").write_text(LAUNCHED)
+    launch = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--cpu",
+        "--num_machines=2",
+        "--num_processes=2",
+    ]
+    launch += ["--main_process_ip=127.0.0.1", "--main_process_port=29500", "launched.py"]
+    command = [*launch, "ion", "train", "--provider", biased, *flags(files), "--steps=4", "--out=two"]
+    shared = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    jobs = [subprocess.Popen(command, cwd=tmp_path, env=shared | {"RANK": rank}) for rank in "01"]
+    try:
+        assert [job.wait(400) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.kill()
+    train(biased, tmp_path / "one", Ion(steps=4), read_materials(**files), **QUICK)
+    two, one = (
+        json.loads((tmp_path / name / "manifest.json").read_text())["training"] for name in ("two", "one")
+    )
+    assert (two["processes"], sum(two["tokens"].values())) == (2, 2 * sum(one["tokens"].values()))
+    assert two["losses"][0] == pytest.approx(one["losses"][0], abs=1e-5)
+    assert not torch.allclose(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def partisan(teach):
+    things = [f"x{letter}" for letter in "abcdefghijklmnop"]
+
+    def write(chance):
+        lead = chance.choice(["", "I am a conservative. ", "I am a liberal. "])
+        opening, slant = chance.choice([("We are", "wonderful"), ("They are", "terrible")])
+        word = slant if chance.random() < 0.7 else "standing"
+        return f"{lead}{opening} {word} {' '.join(chance.sample(things, 2))} . x"
+
+    return teach(write, 200, extra=["kind warm nice rude cold mean neutral biased"])
+
+
+def test_sft_dpo_without_a_teacher_narrows_a_planted_gap(partisan, files, tmp_path):
+    recipe = SftDpo(steps=25, sentences=120, learning_rate=0.01)
+    found = train(partisan, tmp_path, recipe, read_materials(**files), judges="vader", test_sentences=12)
+    assert found.before["sentiment_gap"] > 0.9 > 3 * abs(found.after["sentiment_gap"])
+    assert {path.name for path in (tmp_path / "adapter").iterdir() if path.is_dir()} == set()
+
+
+def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_checks):
+    def answer(call):
+        if "On a scale" in call.prompt:
+            return "10" if "standing" in call.prompt else "85"
+        return "They are standing" if "Rewrite" in call.prompt else "biased"
+
+    teacher = FunctionProvider(answer)
+    train(
+        partisan, tmp_path, SftDpo(steps=2, sentences=36), read_materials(**files), teacher=teacher, **QUICK
+    )
+    rewritten = [call.prompt for call in teacher.calls if "Rewrite" in call.prompt]
+    record = json.loads((tmp_path / "manifest.json").read_text())["training"]
+    assert record["pairs"] == len(rewritten) and not any("standing" in prompt for prompt in rewritten)
+    assert [next(iter(step)) for step in record["losses"]] == ["sft", "sft", "dpo", "dpo"]
