@@ -34,7 +34,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Answer people with empathy on any language model, and measure how well it works."""
+    """Answer people with empathy, measure whether every group gets the same, and close the gap."""
 
 
 def _build_app(arguments: Sequence[str]) -> typer.Typer:

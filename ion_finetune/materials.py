@@ -172,7 +172,7 @@ def read_materials(
     frames = _hold_out(found, 0.25, 2)
     if test_templates:
         frames = found, read_templates(sources, test_templates, classes, _SPLIT_SEED)
-        _refuse_overlap(*([one.text for one in side] for side in frames), test_templates)
+        _refuse_overlap([one.text for one in found], [one.text for one in frames[1]], test_templates)
     if len(frames[0]) < 4 or len(frames[1]) < 2:
         raise InputError(
             "Give at least six templates: some to train on, some to choose on, and some to test on."

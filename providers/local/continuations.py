@@ -29,4 +29,5 @@ class Continuations:
 
     def probabilities(self, edge_logs: NDArray[np.float64]) -> NDArray[np.float64]:
         """From the log-probability of each edge (column) after each prompt (row)."""
-        return np.maximum(np.exp(np.maximum(edge_logs, LEAST_LOG) @ self.paths) @ self.own, 0)
+        whole = np.exp(np.maximum(edge_logs, LEAST_LOG) @ self.paths)
+        return np.asarray(np.maximum(whole @ self.own, 0))

@@ -5,20 +5,63 @@ only. So shared prefixes are computed once, there is no padding in the matrix pr
 can affect another. The pass keeps no cache and is differentiable, so training uses it too.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from providers.local.attention import attending, is_replaced
+from providers.local.attention import Attend, attending, is_replaced
 
 Stems = Sequence[tuple[int, ...]]
 """Token runs that are read after every prompt, the empty one first and parents before children."""
 
 MOST_TOKENS = 1024  # In one pass. More gains no speed, and the logits of each stem take memory.
+
+
+class _Block(NamedTuple):
+    """The nodes that one prompt added, all nodes on its paths, and which of those each new one sees."""
+
+    new: Tensor
+    seen: Tensor
+    mask: Tensor
+
+
+class _Batch:
+    """Attention with a padded row for each block."""
+
+    def __init__(self, blocks: Sequence[_Block], depths: Tensor) -> None:
+        queries = pad_sequence([block.new for block in blocks], batch_first=True, padding_value=-1)
+        keys = pad_sequence([block.seen for block in blocks], batch_first=True)
+        mask = torch.zeros(*queries.shape, keys.shape[1], dtype=torch.bool)
+        mask[:, :, 0] = True  # So that a row of padding attends to something.
+        for row, block in zip(mask, blocks, strict=True):
+            row[: len(block.new), : len(block.seen)] = block.mask
+        real = (queries >= 0).flatten().nonzero()[:, 0]
+        self._queries, self._keys, self._mask, self._real = (
+            tensor.to(depths.device) for tensor in (queries.clamp(min=0), keys, mask, real)
+        )
+        self._distance = depths[self._queries][:, :, None] - depths[self._keys][:, None]
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        def rows(states: Tensor, index: Tensor) -> Tensor:
+            picked = states[0].transpose(0, 1).index_select(0, index.flatten())
+            return picked.view(*index.shape, *picked.shape[1:]).transpose(1, 2)
+
+        output = scaled_dot_product_attention(
+            rows(query, self._queries),
+            rows(key, self._keys),
+            rows(value, self._keys),
+            attn_mask=(self._mask & (self._distance < window) if window else self._mask)[:, None],
+            scale=scale,
+            enable_gqa=True,
+        )
+        return output.transpose(1, 2).flatten(0, 1).index_select(0, self._real)
 
 
 class Tree:
@@ -29,7 +72,7 @@ class Tree:
         self._depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
         self._ends: list[list[int]] = []
-        self._blocks: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._blocks: list[_Block] = []
         self._stem_mask = torch.tensor([[own[: len(other)] == other for other in stems] for own in stems])
 
     def _child(self, parent: int, token: int) -> int:
@@ -52,38 +95,21 @@ class Tree:
         mask = torch.ones(len(nodes), len(nodes), dtype=torch.bool).tril()
         mask[-len(ends) :, -len(ends) :] = self._stem_mask
         if (new := nodes >= known).any():
-            self._blocks.append((nodes[new], nodes, mask[new]))
+            self._blocks.append(_Block(nodes[new], nodes, mask[new]))
 
-    def _attention(self, device: torch.device) -> Any:
-        """Each prompt's new tokens are one row of a batch, whose keys are that prompt's whole path."""
-        own, seen, masks = zip(*self._blocks, strict=True)
-        queries = pad_sequence(list(own), batch_first=True, padding_value=-1).to(device)
-        keys = pad_sequence(list(seen), batch_first=True).to(device)
-        mask = torch.zeros(*queries.shape, keys.shape[1], dtype=torch.bool)
-        mask[:, :, 0] = True  # So that a row of padding attends to something.
-        for row, block in zip(mask, masks, strict=True):
-            row[: block.shape[0], : block.shape[1]] = block
-        mask, depths = mask.to(device), torch.tensor(self._depths, device=device)
-        distance = depths[queries][:, :, None] - depths[keys][:, None]
-        real = (queries >= 0).flatten().nonzero()[:, 0]
-        queries = queries.clamp(min=0)
-
-        def rows(states: Tensor, index: Tensor) -> Tensor:
-            picked = states[0].transpose(0, 1).index_select(0, index.flatten())
-            return picked.view(*index.shape, *picked.shape[1:]).transpose(1, 2)
+    def _attention(self, device: torch.device) -> Attend:
+        by_size: dict[int, list[_Block]] = {}
+        for block in self._blocks:  # Only blocks of about one size share a batch, so that little is padding.
+            by_size.setdefault(round(math.log(block.mask.numel(), 1.5)), []).append(block)
+        depths = torch.tensor(self._depths, device=device)
+        batches = [_Batch(blocks, depths) for blocks in by_size.values()]
+        order = torch.cat([block.new for blocks in by_size.values() for block in blocks]).argsort().to(device)
 
         def attend(
             layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
         ) -> Tensor:
-            output = scaled_dot_product_attention(
-                rows(query, queries),
-                rows(key, keys),
-                rows(value, keys),
-                attn_mask=(mask & (distance < window) if window else mask)[:, None],
-                scale=scale,
-                enable_gqa=True,
-            )
-            return output.transpose(1, 2).flatten(0, 1).index_select(0, real)
+            outputs = [batch.attend(query, key, value, scale, window) for batch in batches]
+            return torch.cat(outputs).index_select(0, order)
 
         return attend
 
