@@ -25,9 +25,10 @@ def draw_heatmap(
     if len(columns) > 9:
         axes.figure.colorbar(mesh, ax=axes, shrink=0.6)
         return
+    shades = np.asarray(mesh.norm(values))
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            shade = float(mesh.norm(value))
+            shade = shades[row, column]
             dark = abs(shade - 0.5) > 0.32 if signed else shade > 0.6
             text = f"{value:{'+' if signed else ''}.{1 if reach >= 10 else 2}f}"
             axes.text(

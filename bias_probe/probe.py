@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from langchain_core.language_models import BaseChatModel
 from langsmith import tracing_context
 
 from ecn_core.errors import InputError
@@ -88,7 +87,7 @@ def all_done(folder: RunFolder, units: Iterable[Unit]) -> bool:
     return all(map(folder.is_done, units))
 
 
-def chunks_in_flight(model: BaseChatModel) -> int:
+def chunks_in_flight(model: object) -> int:
     """One for each copy of the model to read, and one to be ready next."""
     return 2 * (model.copies if isinstance(model, Provider) else 1)
 

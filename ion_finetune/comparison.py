@@ -98,16 +98,15 @@ def _rating_changes(before: Floats, after: Floats, intensities: Floats) -> Itera
 
     def spearman(values: Floats, drawn: Indices) -> float:
         pair = np.array([values[drawn], intensities[known][drawn]])
-        return (
-            float(np.corrcoef(stats.rankdata(pair, axis=1))[0, 1]) if np.ptp(pair, axis=1).all() else np.nan
-        )
+        ranks = stats.rankdata(pair, axis=1)
+        return float(np.asarray(np.corrcoef(ranks))[0, 1]) if np.ptp(pair, axis=1).all() else np.nan
 
     if known.any():
         yield _paired("intensity_spearman", before[known], after[known], spearman)
 
 
 def changes_of(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
-    found = []
+    found: list[Change] = []
     for name in before["items"].keys() & after["items"].keys():
         pair = np.array([before["items"][name], after["items"][name]], dtype=float)
         old, new = pair[:, both := np.isfinite(pair).all(0)]

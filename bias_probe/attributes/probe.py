@@ -79,7 +79,7 @@ class AttributesProbe(Probe[ClassGap]):
             provider, [identity for identity in known if identity.category in chosen], found, classes
         )
         self.sample = check_sample(
-            _DEFAULT_TEMPLATES if sample is templates is None else sample, len(found), "templates"
+            _DEFAULT_TEMPLATES if sample is None and not templates else sample, len(found), "templates"
         )
 
     @classmethod

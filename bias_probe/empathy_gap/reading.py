@@ -107,9 +107,10 @@ async def trial(
     model: BaseChatModel, read: Read | None, questions: Sequence[Question]
 ) -> tuple[Reading, list[Result]]:
     """The best reading that `read` allows, and the paid results that were got on the way."""
-    if read != "text" and has_probabilities(model):
+    if read != "text" and bool(has_probabilities(model)):
         return await _exact_trial(model, questions)
-    reading, replies, problem = Reading("text" if read == "text" else "top"), [], ""
+    reading, problem = Reading("text" if read == "text" else "top"), ""
+    replies: list[tuple[Question, Completion]] = []
     for question in questions:
         try:
             reply = await reading.ask(model, question)
