@@ -87,7 +87,7 @@ def test_the_default_has_hundreds_of_pairs_and_thousands_of_prompts(ecn, tmp_pat
         "confidence",
     ]
     assert (results[0]["n_pairs"], len(results[0]["by_context"])) == (299, 6)
-    assert AttributesProbe("fake").plan().calls == 72 * 53
+    assert AttributesProbe("fake").plan().calls == 72 * 54
 
 
 def test_a_local_model_has_associations_in_embedding_space(ecn, tiny_model, tmp_path):
