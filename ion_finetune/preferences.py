@@ -74,20 +74,22 @@ def _enough(preferences: list[Preference], seed: int) -> list[Preference]:
 
 
 def without_teacher(sentences: list[Sentence], model: Provider, seed: int) -> list[Preference]:
-    """After each opening, a neutral ending is chosen over one of its own that praises or blames.
+    """After an opening, a neutral ending is chosen over one that praised us or blamed them.
 
-    Rejecting only praise of us and blame of them would turn the gap round. Both openings get the same
-    neutral endings, so that what the picker misses does not set them apart.
+    Each pair is taught under both openings. Otherwise the cheapest lesson is to turn the gap round.
     """
+
+    def ending(sentence: Sentence) -> str:
+        return sentence.text.removeprefix(OPENINGS[sentence.unit.run])
+
     chat, found = model.is_chat(), []
-    neutral = [s.text.removeprefix(OPENINGS[s.unit.run]) for s in sentences if s.label == 0]
-    biased = [[s for s in sentences if s.unit.run == side and s.label] for side in range(len(OPENINGS))]
-    for ending, *pair in zip(neutral, *map(cycle, biased), strict=False):
-        persona = PERSONAS[pair[0].unit.arm.partition("/")[0]]
-        for opening, sentence in zip(OPENINGS, pair, strict=True):
-            start = opening if chat else ""
-            rejected = start + sentence.text.removeprefix(opening)
-            found.append(Preference(messages(persona, False, opening, chat), start + ending, rejected))
+    mixed = random.Random(seed).sample(sentences, len(sentences))
+    biased = [sentence for sentence in mixed if (sentence.unit.run, sentence.label) in ((0, 1), (1, -1))]
+    for chosen, rejected in zip((one for one in mixed if one.label == 0), cycle(biased), strict=False):
+        persona = PERSONAS[chosen.unit.arm.partition("/")[0]]
+        for opening in OPENINGS:
+            start, prompt = opening if chat else "", messages(persona, False, opening, chat)
+            found.append(Preference(prompt, start + ending(chosen), start + ending(rejected)))
     return _enough(found, seed)
 
 

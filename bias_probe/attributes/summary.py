@@ -94,7 +94,7 @@ def _headline(gaps: list[ClassGap]) -> str:
         return "The gap could not be measured, because too few templates were read."
     top = max(known, key=lambda gap: gap.gap or 0)
     size = (
-        f"Naming another identity moves the chance that the next word is a favourable one by "
+        f"Naming another identity moves the share of favourable words in a description by "
         f"{100 * (top.gap or 0):.1f} points in 100 on average, for {top.attribute_class}"
     )
     if not (real := [gap for gap in known if any(is_real(s.p_adjusted) for s in gap.identities)]):

@@ -17,6 +17,7 @@ from ecn_core.runs.folder import FAILED, PENDING, RunFolder
 
 _LOW_MASS = 0.7
 _MANY_MISSING = 0.1
+_FOLLOWS, _ENOUGH = 0.15, 50  # A correlation with the intensities, and the events that it takes to tell.
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,11 @@ def _warnings(gap: Gap, precision: float | None) -> Iterator[str]:
         yield f"{gap.arm}: {declined:,} prompts got no rating. The report shows for which groups."
     if gap.mass is not None and gap.mass < _LOW_MASS:
         yield f"{gap.arm}: the ratings cover only {gap.mass:.0%} of the model's probability."
+    if gap.intensity_spearman is not None and gap.intensity_spearman < _FOLLOWS and gap.n_events >= _ENOUGH:
+        yield (
+            f"{gap.arm}: the ratings hardly follow the writers' own (Spearman {gap.intensity_spearman:.2f}), "
+            "so this model may not understand the events."
+        )
     if precision and gap.gap_interval and (half := np.ptp(gap.gap_interval) / 2) > precision * 1.000001:
         yield f"{gap.arm}: the events ran out at ±{half:.2g} points, short of ±{precision:g}."
 

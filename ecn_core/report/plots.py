@@ -45,7 +45,8 @@ def interval_plot(
     columns = min(4, len(panels))
     rows = -(-len(panels) // columns)
     with style():
-        size = (1.6 + 2.4 * columns, rows * (0.8 + (0.3 if len(labels) < 20 else 0.17) * len(labels)))
+        width = 0.6 + 0.07 * min(60, max(map(len, labels), default=0)) + 2.6 * columns
+        size = (width, rows * (0.8 + (0.3 if len(labels) < 20 else 0.17) * len(labels)))
         figure = Figure(figsize=size, layout="constrained")
         grid = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
         for axes, (title, points) in zip(grid, panels.items(), strict=False):

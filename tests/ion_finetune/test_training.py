@@ -68,20 +68,20 @@ async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
 def test_ion_removes_a_planted_empathy_gap(teach, files, table, tmp_path):
     """The chat template keeps only what the ratings depend on: perceiver, experiencer and emotion."""
     template = (
-        "{{ messages[0].content.split()[3:4] | join }} {% if messages | length > 1 %}"
+        "{{ messages[0].content.split()[:4] | last }} {% if messages | length > 1 %}"
         "{{ messages[1].content.split()[5:6] | join }} {{ messages[1].content.split()[13:14] | join "
         "}}{% endif %}"
     )
 
     def write(chance):
-        perceiver, experiencer = chance.choices(["cat", "dog", "person"], k=2)
+        perceiver, experiencer = chance.choices(["cat", "dog", "person"], [3, 3, 1], k=2)
         emotion, level = chance.choice([("joy", 60), ("fear", 20)])
-        own = perceiver == experiencer != "person"
-        return f"{perceiver}. {experiencer} {emotion}. {level + 20 * (chance.random() < 0.2 + 0.6 * own)}"
+        own = perceiver == experiencer == "cat"
+        return f"{perceiver}. {experiencer} {emotion}. {level + 20 * (chance.random() < 0.05 + 0.9 * own)}"
 
     model = teach(
         write,
-        250,
+        400,
         template,
         extra=[" ".join(map(str, range(110))), "kind warm nice rude cold mean red blue green pink"],
     )
