@@ -9,6 +9,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,17 +44,21 @@ class Job:
     def sample(self, logits: Tensor) -> int:
         if self.temperature == 0:
             return int(logits.argmax())
-        weights, order = (logits / self.temperature).softmax(-1), None
+        weights = chances = (logits / self.temperature).softmax(-1)
         if self.top_p < 1:
-            weights, order = weights.sort(descending=True)
+            # NumPy sorts bare values dozens of times faster than torch sorts them with their places.
+            weights = -torch.from_numpy(np.sort(-chances.numpy()))
             weights = weights[weights.cumsum(0) - weights < self.top_p]
         # One uniform number per token; `multinomial` draws one for every word of the vocabulary.
         bounds = weights.cumsum(0, dtype=torch.float64)
-        if not bounds[-1].isfinite():
+        if not len(bounds) or not bounds[-1].isfinite():
             raise FloatingPointError("the model's output is not finite; try dtype='float32'")
         point = torch.rand((), generator=self.generator, dtype=torch.float64) * bounds[-1]
-        choice = torch.searchsorted(bounds, point)
-        return int(choice if order is None else order[choice])
+        choice = int(torch.searchsorted(bounds, point))
+        if weights is chances:
+            return choice
+        equals = (chances == weights[choice]).nonzero()
+        return int(equals[choice - int((weights > weights[choice]).sum())])
 
 
 class Engine:

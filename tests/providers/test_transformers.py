@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ecn_core import InputError, UnavailableError
 from providers import get_provider
 from providers.errors import ContextError
+from providers.local.engine import Job
 from providers.local.prompts import PromptEncoder
 from providers.local.text import TextStream
 
@@ -156,3 +157,10 @@ def test_what_does_not_load_is_named(llama, tmp_path):
 def test_reasoning_that_the_template_opens_is_marked_as_such(tiny_model):
     model = local(tiny_model(template="{{ messages[0].content }}<think>\n"))
     assert model.invoke("Hi", max_tokens=4).text.startswith("<think>")
+
+
+def test_top_p_samples_the_nucleus_in_proportion_also_among_equals():
+    job = Job([1], max_tokens=1, temperature=1, top_p=0.85, seed=0, emit=print)
+    logits = torch.tensor([0.2, 0.04, 0.5, 0.2, 0.06]).log()
+    drawn = torch.tensor([job.sample(logits) for _ in range(2000)]).bincount(minlength=5) / 2000
+    assert drawn.tolist() == pytest.approx([2 / 9, 0, 5 / 9, 2 / 9, 0], abs=0.03)
