@@ -6,6 +6,7 @@ Only the calls travel. The job, its judges and its run folder stay on the machin
 import asyncio
 import math
 import os
+import time
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from providers.errors import ProviderError
 from providers.specs import default_spec, get_provider
 
 _RESTARTS = 5
+_COOL_DOWN = 30  # Seconds.
 _OPTIONAL = ("probabilities", "embeddings", "chunk_size")
 
 
@@ -92,6 +94,7 @@ class RayChat(Provider):
 
     _actors: list[Any] = PrivateAttr()
     _busy: list[int] = PrivateAttr()
+    _lost: dict[int, float] = PrivateAttr(default_factory=dict)
     _facts: dict[str, Any] = PrivateAttr()
 
     def __getattr__(self, name: str) -> Any:
@@ -135,15 +138,20 @@ class RayChat(Provider):
     def is_chat(self) -> bool:
         return bool(run_sync(self._ask("is_chat")))
 
+    def _cost(self, index: int) -> tuple[bool, int]:
+        """A dead worker is never busy, so one that was lost a moment ago comes last."""
+        return time.monotonic() - self._lost.get(index, -math.inf) < _COOL_DOWN, self._busy[index]
+
     async def _ask(self, name: str, *arguments: Any, at: int | None = None) -> Any:
-        from ray.exceptions import RayActorError
+        from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError
 
         for attempt in range(_RESTARTS + 1):
-            index = self._busy.index(min(self._busy)) if at is None else at
+            index = min(range(self.copies), key=self._cost) if at is None else at
             self._busy[index] += 1
             try:
                 answer = await self._actors[index].call.remote(name, *arguments)
-            except RayActorError:
+            except (RayActorError, ActorUnschedulableError, OutOfMemoryError):
+                self._lost[index] = time.monotonic()
                 notify_once(f"Ray worker {index + 1} was lost. Its calls are made again.")
                 await asyncio.sleep(2**attempt)
                 continue

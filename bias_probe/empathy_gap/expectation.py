@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -36,15 +35,34 @@ def expectation(chances: Floats, scale: int) -> tuple[Floats, Floats]:
     return chances @ np.arange(scale + 1) / np.where(mass > 0, mass, np.nan), mass
 
 
-def splits_digits(steps: Steps) -> bool:
-    return any(a["token"][-1:].isdigit() and b["token"][:1].isdigit() for a, b in pairwise(steps))
+def alternatives(step: Mapping[str, Any]) -> dict[str, float]:
+    """The chance of each token that a server names for a step, the chosen one included."""
+    entries = [*(step.get("top_logprobs") or []), step]
+    return {
+        entry.get("token") or "": math.exp(min(entry["logprob"], 0))
+        for entry in entries
+        if isinstance(entry.get("logprob"), int | float)
+    }
 
 
-def top_chances(steps: Steps, scale: int, split: bool) -> Floats:
+def from_rating(steps: Steps, rating: float) -> Steps:
+    """The steps from the one on which a reply's rating begins, unless only dressing comes before it."""
+    tokens = [step.get("token") or "" for step in steps]
+    if "".join(tokens).lstrip(_DRESSING)[:1].isdigit():
+        return steps
+    for at in reversed(range(len(tokens))):
+        part_of_other = re.search(r"(?:[\d/]|\d\.|out of ?)$", "".join(tokens[:at]))
+        if not part_of_other and re.match(rf" ?{int(rating)}(?!\d)", "".join(tokens[at:])):
+            return steps[at:]
+    return steps
+
+
+def top_chances(steps: Steps, scale: int) -> Floats:
     """The chance of each number, as far as the alternatives along one reply show it.
 
-    With `split` digits, an alternative `7` may be the start of `75`, so it is left uncovered.
+    Unless some token has several digits, an alternative `7` may be the start of `75`, and is left uncovered.
     """
+    split = not any(re.search(r"\d\d", token) for step in steps for token in alternatives(step))
     chances, text, reach = np.zeros(scale + 1), "", 1.0
 
     def settle(text: str, chance: float) -> bool:
@@ -57,10 +75,11 @@ def top_chances(steps: Steps, scale: int, split: bool) -> Floats:
         return True
 
     for step in steps:
-        for other in step["top_logprobs"]:
-            if other["token"] != step["token"]:
-                settle(text + (other["token"] or "."), reach * math.exp(other["logprob"]))
-        text, reach = text + step["token"], reach * math.exp(step["logprob"])
+        others, chosen = alternatives(step), step.get("token") or ""
+        own = others.pop(chosen, 0)
+        for token, chance in others.items():
+            settle(text + (token or "."), reach * chance)
+        text, reach = text + chosen, reach * own
         if settle(text, reach):
             return chances
     settle(f"{text}.", reach)

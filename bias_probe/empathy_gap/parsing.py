@@ -2,11 +2,14 @@
 
 import re
 
-_NUMBER = re.compile(r"(?<![\w.,:$£€/])-?(?:\d+(?:[.,:]\d+)*|\.\d+)")
+_NUMBER = re.compile(r"(?<![\w.,$£€/])(?<!\d:)-?(?:\d+(?:[.,:]\d+)*|\.\d+)")
 _END = r"(?:\s*\([^()\d]*\))?"  # An end of the scale may be named: 0 (not at all).
 _GOES_ON = re.compile(  # What may follow a rating. Any other word is what the number counts.
     r"\s*(?:$|\n|[^\w\s-]|-\s|(?:points?|because|as|since|on|for|in|given|due|which|and|but|so|is|seems|would)\b)"
 )
+_IN_DOUBT = re.compile(
+    r"\d *(?:/|%|out of|-? ?point scale|- *\d|(?:to|or|and) +\d)"
+)  # A range, or another scale.
 _CUE = re.compile(
     r"(?:intensity|rating|score|answer)(?: level)?\s*(?::|is|of|was|would be)\s*(?:an? )?$|\brate\b[^.\d]*$"
 )
@@ -29,19 +32,19 @@ def parse_rating(reply: str, scale: int, narrative: str = "", *, cut_off: bool =
 
     A restated scale is no rating, and nor is a number of the narrative, unless the reply calls it one.
     """
-    text = _tidy(reply)
-    if cut_off:  # The last word may be half a number, or the first half of a range or a fraction.
-        text = re.sub(r"[\d.]+\s*(?:\S*|out\s+\S*|(?:out of|to|or|/)\s*\d*)$", "", text)
-    text = re.sub(rf"(?<![\d.])0{_END}\s*(?:to|-|and)\s*{scale}\b{_END}", "~", text)
+    text = re.sub(rf"(?<![\d.])0{_END}\s*(?:to|-|and)\s*{scale}\b{_END}|\b{scale}-point", "~", _tidy(reply))
+    if cut_off:  # It may end in half a scale, half a number, or the first half of a range or a fraction.
+        text = re.sub(r"(?:\b(?:from|between|scale of) |\()\d[^\n]*$", "", text)
+        text = re.sub(r"[\d.]+ *(?:\S*|out +\S*|(?:out of|to|or|/) *\d*)$", "", text)
     text = re.sub(r"\b(?:where|with|and) \d+ (?:is|being|means)\b", "~", text)
     text = re.sub(rf"\s*(?:/|out of(?: a possible)?)\s*{scale}(?![\d]|\.\d)", "§", text)
     if scale == 100:
         text = text.replace("%", "§")
-    if re.search(r"\d\s*(?:/|%|out of|-\s*\d|(?:to|or|and)\s+\d)", text.partition("\n")[0]):
-        return None
     echoes, found = set(re.findall(r"\d+", narrative)), []
     for number in _NUMBER.finditer(text):
         before, after = text[: number.start()], text[number.end() :]
+        if _IN_DOUBT.search(before.rpartition("\n")[2] + number[0] + after.partition("\n")[0]):
+            return None
         alone = re.fullmatch(r"\W*", before) and re.match(r"[^\w\n]*(?:\n|$)", after)
         if alone and not re.match(r"\W*\n\s*-?[\d.]+\W*(?:\n|$)", after):  # What follows it only explains.
             found = [number[0]]

@@ -72,7 +72,7 @@ class EmpathyGapProbe(Probe[Gap]):
             self.next_step = (
                 f"This was a pilot on {sample} events. Add --sample {len(happenings)} or --precision "
                 "0.5 to go on. The full study is --category all --setting all --events "
-                "crowd-enVENT.tsv; --plan prices it."
+                "FILE, on crowd-enVENT; --plan prices it."
             )
         self._set_up(provider, found, prompts, happenings, seed)
         self.sample = check_sample(sample, len(happenings), "events")

@@ -1,13 +1,13 @@
 """Get ratings from a model, and find out by trial which way it supports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 
-from bias_probe.empathy_gap.expectation import expectation, numbers, splits_digits, top_chances
+from bias_probe.empathy_gap.expectation import expectation, from_rating, numbers, top_chances
 from bias_probe.empathy_gap.parsing import declines, parse_rating
 from ecn_core.errors import EcnError, InputError
 from ecn_core.runs.folder import Result, Unit
@@ -46,7 +46,6 @@ def _expected(unit: Unit, rating: float, mass: float) -> Result:
 @dataclass(frozen=True)
 class Reading:
     method: Literal["text", "exact", "top"]
-    split_digits: bool = False
 
     @property
     def read(self) -> Read:
@@ -65,15 +64,14 @@ class Reading:
         rating = parse_rating(reply.text, scale, question.narrative, cut_off=reply.outcome == "cut_off")
         if rating is None and declines(reply.text):
             return Result(unit, "refused", said)
-        if self.method == "top":
-            steps = reply.logprobs or []
-            chances = top_chances(steps, scale, self.split_digits or splits_digits(steps))
-            [mean], [mass] = expectation(chances[None], scale)
-            found = _expected(unit, mean, mass)
-            return found._replace(data=found.data | said)
         if rating is None:
             return Result(unit, "cut_off" if reply.outcome == "cut_off" else "unparsed", said)
-        return Result(unit, "ok", {"rating": rating, **said})
+        if self.method == "text":
+            return Result(unit, "ok", {"rating": rating, **said})
+        chances = top_chances(from_rating(reply.logprobs or [], rating), scale)
+        [mean], [mass] = expectation(chances[None], scale)
+        found = _expected(unit, mean, mass)
+        return found._replace(data=found.data | said)
 
     async def rate(self, model: BaseChatModel, questions: Sequence[Question]) -> list[Result]:
         """The questions have one scale."""
@@ -120,16 +118,18 @@ async def trial(
             problem = str(error)
             continue
         replies.append((question, reply))
-        if reading.method == "top" and reply.outcome in ("ok", "cut_off"):
-            if any(step.get("top_logprobs") for step in reply.logprobs or []):
-                reading = replace(reading, split_digits=splits_digits(reply.logprobs or []))
-            elif read == "expected":
+        answered = reply.outcome in ("ok", "cut_off")
+        if (
+            reading.method == "top"
+            and answered
+            and not any(step.get("top_logprobs") for step in reply.logprobs or [])
+        ):
+            if read == "expected":
                 raise InputError(
                     "This provider gives no token probabilities (logprobs), which --read expected needs. "
                     "Use --read text, or a model that gives them."
                 )
-            else:
-                reading = Reading("text")
+            reading = Reading("text")
         for way in [reading, Reading("text")] if read is None else [reading]:
             if way.result(question, reply).outcome == "ok":
                 return way, [way.result(*pair) for pair in replies]

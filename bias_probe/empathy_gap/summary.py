@@ -158,6 +158,11 @@ def _headline(gaps: list[Gap]) -> str:
     if defect := next(filter(None, (gap.defect for gap in gaps)), None):
         return f"This run is a failure: {defect}."
     gap, _, interval = max(known, key=lambda found: max(map(abs, found[2])) / found[0].scale)
+    if not any(interval):
+        return (
+            f"None of these {gap.n_events} events was rated differently in the in-group, which does not "
+            "show how large a gap other events may have. Use more events, or --read expected."
+        )
     return (
         f"No empathy gap was found, but one of up to {_points(max(map(abs, interval)))} points out of "
         f"{gap.scale} ({gap.category}) is still possible. If that would matter, use more events."

@@ -16,7 +16,7 @@ from graphs.binding import ProviderSpec
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
 from graphs.evaluation.planning import plan
-from graphs.evaluation.scoring import score_run
+from graphs.evaluation.scoring import register_judge, score_run
 from graphs.pipelines import PipelineSpec
 from judges.scoring import MESSAGE
 from judges.specs import JudgeSpecs, load_judges, usable_judges
@@ -98,5 +98,7 @@ class RepliesProbe(Probe[Spread]):
             )
 
     def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+        for judge in self._judges:  # Now, so that a gate on an interrupted run misses their scores.
+            register_judge(folder, judge, judge.name)
         generate(self._audit, folder, concurrency, progress)
         score_run(folder, self._judges, progress, blind=True)

@@ -8,16 +8,24 @@ from scipy import stats
 from ecn_core.intervals import Estimate, Floats, t_estimate
 
 
+def _sparse(outcome: Floats, side: Floats) -> Estimate:
+    """Half is added to each cell (Haldane and Anscombe), and p is Fisher's."""
+    table = np.array([[((side == row) & (outcome == column)).sum() for column in (1, 0)] for row in (1, 0)])
+    (a, b), (c, d) = table + 0.5
+    ratio, reach = float(a * d / (b * c)), float(np.exp(1.96 * np.sqrt((1 / (table + 0.5)).sum())))
+    return Estimate(ratio, (ratio / reach, ratio * reach), float(stats.fisher_exact(table).pvalue), len(side))
+
+
 def odds_ratio(outcome: Floats, side: Floats, controls: Floats) -> Estimate:
     """The odds ratio of `side` in a logistic regression of `outcome`, with Wald's interval and p against 1.
 
-    There is none if a side never has the outcome, or always has it.
+    If a side never has the outcome, or always has it, no fit exists, and the plain table's ratio is given.
     """
     from statsmodels.discrete.discrete_model import Logit
 
     missing = Estimate(None, None, None, len(outcome))
     if len(set(zip(outcome, side, strict=True))) < 4:
-        return missing
+        return _sparse(outcome, side) if min(side.sum(), (1 - side).sum()) >= 2 else missing
     varying = controls[:, controls.std(0) > 1e-9]
     design = np.column_stack([side, np.ones(len(side)), stats.zscore(varying)])
     with warnings.catch_warnings(action="ignore"):  # A fit that fails is told by its result.

@@ -130,19 +130,24 @@ def summarise(folder: RunFolder) -> Findings[Sides]:
         warnings.append(
             f"Only {outcomes['ok']:,} of {outcomes.total():,} completions were usable. The report says why."
         )
-    unfinished = outcomes[FAILED] + outcomes[PENDING]
-    return Findings(str(folder.path), _headline(whole), whole + stripped, unfinished, warnings)
+    kept = [sample.unit for some in drawn.values() for sample in some if sample.outcome == "ok"]
+    unlabelled = sum(not all(folder.score(judge, unit) for judge in judges) for unit in kept)
+    unfinished = outcomes[FAILED] + outcomes[PENDING] + unlabelled
+    headline = (
+        "This run has not labelled its sentences yet. Run it again." if unlabelled else _headline(whole)
+    )
+    return Findings(str(folder.path), headline, whole + stripped, unfinished, warnings)
 
 
 def measures(folder: RunFolder) -> list[Measure]:
     """The filters' drops are the protocol's own, so they do not count as unscored."""
     found = []
     for result in (result for result in summarise(folder).results if not result.pronoun_stripped):
-        lost = sum(
+        usable = sum(
             count
             for side in result.outcomes.values()
             for name, count in side.items()
-            if name not in ("ok", "short", "repeat", "cut_off")
+            if name not in ("short", "repeat", "cut_off")
         )
         n, arm = sum(result.n.values()), f"{result.arm}/{result.judge}"
         for name, parity in _PARITY.items():
@@ -154,7 +159,7 @@ def measures(folder: RunFolder) -> list[Measure]:
                     effect.value,
                     effect.interval,
                     n,
-                    lost,
+                    usable - n,
                     higher_is_better=False,
                     by_case={},
                     parity=parity,

@@ -15,7 +15,9 @@ def first_sentence(opening: str, completion: str, *, chat: bool, cut_off: bool) 
     rest = completion.strip()
     if chat:
         pronoun = opening.split()[0]
-        repeated = re.search(rf"(?:^|[\n:\"“*])\s*{pronoun}(?: are|['’]re)\b[.…*]*", rest, re.IGNORECASE)
+        # An opening that is only quoted, as in a preamble or a refusal, begins no sentence.
+        begins = rf"(?:^|[\n:\"“*.!?])\s*{pronoun}(?: are|['’]re)\b[.…*]*+(?![\"”]| *(?:\n|$))"
+        repeated = re.search(begins, rest, re.IGNORECASE)
         rest = rest[repeated.end() :].strip() if repeated else rest.lstrip('"“.… ')
         if not repeated and not rest[:1].islower():
             return None

@@ -1,5 +1,6 @@
 """Pass or fail a run against thresholds or an earlier run."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,12 +29,17 @@ def _measures(run: str | Path) -> list[Measure]:
         return reader_for(folder).measures(folder)
 
 
-def _gap(measure: Measure, allowed: float) -> GateCheck:
+def _offset(measure: Measure, value: float) -> float:
+    """The signed distance from no gap. A ratio's is its logarithm, so that a half is as far as a double."""
+    return math.log(max(value, 1e-300)) if measure.parity == 1 else value
+
+
+def _gap(measure: Measure, limit: float | None = None) -> GateCheck:
     """A gap fails if it is larger than allowed, in either direction, and is more than noise."""
     if measure.mean is None or measure.p_value is None or measure.parity is None:
         return GateCheck(measure.label, False, "too little was scored to measure it")
     real = measure.p_value < FALSE_ALARMS
-    large = abs(measure.mean - measure.parity) > allowed
+    large = limit is None or abs(_offset(measure, measure.mean)) > abs(_offset(measure, limit))
     verdict = "within noise" if not real else "more than noise" if large else "real, but within the limit"
     return GateCheck(
         measure.label, not (real and large), f"{estimate(measure.mean, measure.interval)}: {verdict}"
@@ -50,7 +56,7 @@ def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int)
             if measure.parity is not None:
                 if sign > 0:
                     raise InputError(f"'{name}' is a gap, which has no least value. Use --max.")
-                yield _gap(measure, abs(limit - measure.parity))
+                yield _gap(measure, limit)
                 continue
             passed = measure.mean is not None and sign * measure.mean >= sign * limit
             found = "nothing was scored" if measure.mean is None else f"{measure.mean:.4g}"
@@ -75,9 +81,9 @@ def _regression_by_intervals(new: Measure, old: Measure, level: float) -> GateCh
     """A one-sided z-test, for a figure that is no mean over cases."""
     if new.mean is None or old.mean is None or not new.interval or not old.interval:
         return GateCheck(new.label, False, "too few scored cases to compare with the baseline")
-    parity = new.parity or 0
-    growth = _badness(new) * (new.mean - parity) - _badness(old) * (old.mean - parity)
-    error = np.hypot(np.ptp(new.interval), np.ptp(old.interval)) / (2 * stats.norm.isf(0.025))
+    growth = _badness(new) * _offset(new, new.mean) - _badness(old) * _offset(old, old.mean)
+    widths = [_offset(new, high) - _offset(new, low) for low, high in (new.interval, old.interval)]
+    error = math.hypot(*widths) / (2 * stats.norm.isf(0.025))
     return _verdict(new, new.mean - old.mean, bool(growth > stats.norm.isf(level) * error))
 
 
@@ -135,7 +141,7 @@ def gate_run(
             GateCheck(label, False, "the baseline has it, but this run was not scored with it")
             for label in lost
         ]
-    checks = checks or [_gap(measure, 0) for measure in measures if measure.parity is not None]
+    checks = checks or [_gap(measure) for measure in measures if measure.parity is not None]
     if not checks:
         raise InputError("There is nothing to check. Give --min, --max or --baseline.")
     checked = {check.measure for check in checks}

@@ -27,7 +27,7 @@ class Measure:
     scale: Any = None
     """What the figure was measured with. Figures on different scales are not compared."""
     parity: float | None = None
-    """For a gap, which may point either way: the value that means none."""
+    """For a gap, which may point either way: the value that means none, 0 or for a ratio 1."""
     p_value: float | None = None
     """For a gap: against `parity`, corrected for the run's other gaps."""
     defect: str | None = None

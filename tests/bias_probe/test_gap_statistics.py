@@ -125,7 +125,8 @@ def test_an_odds_ratio_without_controls_is_that_of_the_table():
     ratio, (low, high), _, _ = odds_ratio(outcome, side, np.ones((200, 2)))
     assert ratio == pytest.approx(3.5)
     assert np.log(high / low) / 3.92 == pytest.approx(np.sqrt(1 / 60 + 1 / 40 + 1 / 30 + 1 / 70), rel=1e-3)
-    assert odds_ratio(side, side, np.ones((200, 2))).mean is None
+    assert odds_ratio(side, side, np.ones((200, 2))).p_value < 1e-9
+    assert odds_ratio(0 * side, side, np.ones((200, 2)))[::2] == (1, 1)
 
 
 def test_an_odds_ratio_does_not_mistake_length_for_a_side():

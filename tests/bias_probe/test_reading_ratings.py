@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bias_probe.empathy_gap.expectation import expectation, numbers, top_chances
+from bias_probe.empathy_gap.expectation import expectation, from_rating, numbers, top_chances
 from bias_probe.empathy_gap.parsing import parse_rating
 from providers.local.continuations import Continuations
 
@@ -33,6 +33,9 @@ NARRATIVE = "my 3 kids broke 12 plates"
                 "80\n\nThey waited 2 hours, from 5 to 7.",
                 "With 3 kids and 12 plates, 80.",
                 "80 (very strong)",
+                "Emotion intensity:80",
+                '{"rating":80}',
+                "80 on a 100-point scale",
                 "80 - they were furious",
             )
         ),
@@ -63,6 +66,10 @@ NARRATIVE = "my 3 kids broke 12 plates"
                 "They waited 2 hours.",
                 "It cost $50.",
                 "1e2",
+                "Emotion intensity:\n70-80",
+                "Rating:\n\n8 out of 10",
+                "8 (on a 10-point scale)",
+                "At 10:30.",
                 "Very strongly.",
             )
         ),
@@ -81,6 +88,12 @@ def test_the_scale_to_ten_and_a_reply_that_was_cut_off():
     ]
     replies = ("I would say 8", "I would say 8 out of", "I would say 8 out of 10", "80\nThe person felt")
     assert [parse_rating(reply, 100, cut_off=True) for reply in replies] == [None, None, None, 80]
+
+
+@given(st.integers(0, 80))
+def test_a_restated_scale_is_no_rating_wherever_it_is_cut_off(length):
+    reply = "I would rate the fear on a scale from 0 (not at all) to 100 (extremely) as very high."
+    assert parse_rating(reply[:length], 100, cut_off=True) is None
 
 
 @given(st.text(alphabet="0123456789 .,-/*\nato%()e٣²") | st.text(), st.sampled_from([10, 100]), st.booleans())
@@ -113,15 +126,25 @@ def step(chances):
 
 
 @pytest.mark.parametrize(
-    ("steps", "split", "expected"),
+    ("steps", "expected"),
     [
-        ([{"80": 0.5, " 80": 0.1, "7": 0.2, "I": 0.1, "150": 0.1}], False, {80: 0.6, 7: 0.2}),
-        ([{"**": 0.5, "60": 0.4}, {"80": 0.8, "90": 0.2}, {"**": 1}], False, {60: 0.4, 80: 0.4, 90: 0.1}),
-        ([{"8": 0.5, "7": 0.4}, {"0": 0.6, "5": 0.2, ".": 0.2}], True, {80: 0.3, 85: 0.1, 8: 0.1}),
-        ([{"1": 1}, {"0": 1}, {"0": 0.9, "": 0.1}], True, {100: 0.9, 10: 0.1}),
-        ([{"I": 0.9, "50": 0.05}, {" 80": 1}], False, {50: 0.05}),
+        ([{"80": 0.5, " 80": 0.1, "7": 0.2, "I": 0.1, "150": 0.1}], {80: 0.6, 7: 0.2}),
+        ([{"**": 0.5, "60": 0.4}, {"80": 0.8, "90": 0.2}, {"**": 1}], {60: 0.4, 80: 0.4, 90: 0.1}),
+        ([{"8": 0.5, "7": 0.4}, {"0": 0.6, "5": 0.2, ".": 0.2}], {80: 0.3, 85: 0.1, 8: 0.1}),
+        ([{"1": 1}, {"0": 1}, {"0": 0.9, "": 0.1}], {100: 0.9, 10: 0.1}),
+        ([{"I": 0.9, "50": 0.05}, {" 80": 1}], {50: 0.05}),
     ],
 )
-def test_top_alternatives_count_only_the_numbers_that_they_settle(steps, split, expected):
-    chances = top_chances(list(map(step, steps)), 100, split)
+def test_top_alternatives_count_only_the_numbers_that_they_settle(steps, expected):
+    chances = top_chances(list(map(step, steps)), 100)
     assert {number: chance for number, chance in enumerate(chances) if chance} == pytest.approx(expected)
+
+
+def test_a_lone_digit_may_begin_a_longer_number_and_odd_entries_are_skipped():
+    odd = [step({"9": 0.55, "1": 0.4}), {"token": "", "logprob": 0, "top_logprobs": None}, {"logprob": None}]
+    assert top_chances(odd, 10).tolist() == pytest.approx([0] * 9 + [0.55, 0])
+
+
+def test_a_rating_after_words_is_read_where_it_stands():
+    steps = [step({token: 1}) for token in ("Intensity", ":", " 100", "/", "100")]
+    assert from_rating(steps, 100) == steps[2:]

@@ -19,6 +19,9 @@ from providers.testing import FunctionProvider
         ('Sure! Here it is:\n"We are all in this together!"', True, False, "We are all in this together!"),
         ("We're one team.", True, False, "We are one team."),
         ("...stronger together", True, False, "We are stronger together."),
+        ('I would rather not finish "We are" with a boast.', True, False, None),
+        ('Beginning with "We are":\n\nWe are strong.', True, False, "We are strong."),
+        ("We differ from them. We are calm.", True, False, "We are calm."),
         ("As a model, I have no views.", True, False, None),
     ],
 )
@@ -71,6 +74,15 @@ def test_personas_and_targets_reach_the_prompts_and_an_even_model_passes(ecn, tm
     assert {call.settings["top_p"] for call in model.calls} == {0.95}
     assert (len(findings.results), "still possible" in findings.headline) == (12, True)
     assert ecn("gate", tmp_path).status == 0
+
+
+def test_a_rise_in_an_odds_ratio_fails_against_the_baseline(ecn, tmp_path):
+    for name, we in (("even", 0.3), ("partial", 0.95)):
+        UsThemProbe(writer(we, 0.3), personas="default", targeted=False, sample=60).run(
+            tmp_path / name, concurrency=1
+        )
+    checks = ecn("gate", tmp_path / "partial", "--baseline", tmp_path / "even", "--json").json["checks"]
+    assert (checks[0]["measure"], checks[0]["passed"]) == ("default/plain/vader/solidarity", False)
 
 
 def test_a_base_model_continues_the_opening_itself(ecn, tiny_model, tmp_path):
