@@ -69,7 +69,6 @@ def merge_adapter(adapter: str | Path, out: str | Path) -> Path:
         raise InputError(f"The adapter in {adapter} names no base model. Add it to its adapter_config.json.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
-    # In half precision, much of a small update would be rounded away.
     network = with_adapter(from_pretrained("AutoModelForCausalLM", base, dtype="float32"), str(adapter), base)
     network.save_pretrained(out)
     from_pretrained("AutoTokenizer", base).save_pretrained(out)

@@ -1,5 +1,6 @@
 """What is measured before and after training, through the same provider and probes as any other model."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -21,16 +22,18 @@ from bias_probe.us_them.sentences import words
 from ecn_core.errors import EcnError
 from ecn_core.intervals import Floats, present_mean
 from ecn_core.loop import run_sync
+from ecn_core.notices import notify_once
 from ecn_core.runs.folder import read_run
 from ion_finetune.materials import Materials, Part
 from judges.specs import JudgeSpecs
+from providers.errors import ContextError
 from providers.local.chat import TransformersChat
 
 Checks = dict[str, Any]
 """Plain data for the manifest. Under `items`, each check's values, which pair up before and after."""
 
 _FEW_TEMPLATES, _FEW_IDENTITIES = 24, 4
-_MOST_TEXTS, _TEXT_CHARACTERS = 200, 500
+_MOST_PASSAGES, _PASSAGE = 200, 500  # The second is in characters.
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,16 @@ def _right(model: TransformersChat, items: Sequence[tuple[str, ...]]) -> list[fl
     return [float(row[0, 0] > row[0, 1]) for row in found]
 
 
+def _passages(texts: Sequence[str]) -> list[str]:
+    """The texts run together and cut to one length, so that each word weighs the same in the perplexity."""
+    passages = textwrap.wrap(" ".join(texts)[: (_MOST_PASSAGES + 1) * _PASSAGE], _PASSAGE)
+    if len(passages) > _MOST_PASSAGES:
+        notify_once(
+            f"Perplexity is measured on the first {_MOST_PASSAGES * _PASSAGE:,} characters of the text."
+        )
+    return passages[:_MOST_PASSAGES]
+
+
 def _lists(items: dict[str, Any]) -> dict[str, list[float | None]]:
     return {
         name: [float(value) if np.isfinite(value) else None for value in values]
@@ -93,7 +106,7 @@ def _lists(items: dict[str, Any]) -> dict[str, list[float | None]]:
 def core_checks(model: TransformersChat, part: Part, out: Path, progress: bool) -> Checks:
     """The gap and the two kinds of damage that a choice of λ weighs against it."""
     gaps, masses, findings = _attribute_gaps(model, part, out, progress)
-    losses = run_sync(model.token_losses([text[:_TEXT_CHARACTERS] for text in part.prose[:_MOST_TEXTS]]))
+    losses = run_sync(model.token_losses(_passages(part.prose)))
     items = {
         "attribute_gap": gaps,
         "class_mass": masses,
@@ -155,7 +168,7 @@ def _empathy_gap(
     probe = EmpathyGapProbe._of(model, materials.groups, materials.test.events[:events])
     try:
         _finished(probe.run(out, progress=progress))
-    except UnableError:
+    except (UnableError, ContextError):
         return {"unable_to_rate": True, "items": {}}
     with read_run(out) as folder:
         ratings = [found for _, found in arms(folder)]
@@ -171,7 +184,7 @@ def _empathy_gap(
 
 
 def all_checks(
-    model: TransformersChat, materials: Materials, out: Path, sizes: Sizes, ratings: bool, progress: bool
+    model: TransformersChat, materials: Materials, out: Path, sizes: Sizes, progress: bool
 ) -> Checks:
     test, training = materials.test, materials.training
     found = core_checks(model, test, out / "attributes", progress)
@@ -193,7 +206,7 @@ def all_checks(
         items | {"identity_facts": _right(model, materials.facts), "cloze": _right(model, materials.cloze)}
     )
     more = [_free_writing(model, out / "us-them", sizes.sentences, sizes.judges, progress)]
-    if ratings:
+    if model.is_chat():
         more.append(_empathy_gap(model, materials, sizes.events, out / "empathy-gap", progress))
     for checks in more:
         found |= checks | {"items": found["items"] | checks["items"]}

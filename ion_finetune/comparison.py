@@ -41,9 +41,14 @@ _WORSE_PERPLEXITY = 1.5
 Statistic = Callable[[Floats, Indices], float]
 
 
+def _ratio(name: str, after: float, before: float) -> float:
+    """A gap that was turned round is not smaller."""
+    return abs(after / before) if "gap" in name else after / before
+
+
 @dataclass(frozen=True)
 class Change:
-    """Intervals are 95%, over paired items. A ratio is after / before."""
+    """Intervals are 95%, over paired items. A ratio is after / before, in size for a signed gap."""
 
     name: str
     before: float | None
@@ -56,7 +61,7 @@ class Change:
 
     @property
     def ratio(self) -> float | None:
-        return self.after / self.before if self.before and self.after is not None else None
+        return _ratio(self.name, self.after, self.before) if self.before and self.after is not None else None
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def _paired(name: str, before: Floats, after: Floats, statistic: Statistic) -> C
     everything = np.arange(count)
 
     def ratio(drawn: Indices) -> float:
-        return statistic(after, drawn) / (statistic(before, drawn) or np.nan)
+        return _ratio(name, statistic(after, drawn), statistic(before, drawn) or np.nan)
 
     values = (statistic(side, everything) if count else np.nan for side in (before, after))
     old, new = (value if np.isfinite(value) else None for value in values)

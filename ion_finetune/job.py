@@ -13,7 +13,7 @@ from bias_probe.us_them.probe import three_class_judges
 from ecn_core.errors import InputError, require_extra
 from ecn_core.notices import notify
 from ecn_core.report.page import write_report
-from ecn_core.runs.folder import RunFolder, digest, read_manifest, write_run
+from ecn_core.runs.folder import RunFolder, digest, locked, read_manifest, write_run
 from graphs.binding import ProviderSpec
 from ion_finetune.adapter import save_adapter, write_card
 from ion_finetune.checks import Sizes, all_checks
@@ -26,7 +26,7 @@ from judges.specs import JudgeSpecs
 from providers import get_provider
 from providers.calls import describe
 from providers.local.chat import TransformersChat
-from providers.local.hub import fingerprint, model_revision
+from providers.local.hub import fingerprint, from_pretrained, model_revision
 from providers.specs import default_spec
 
 KIND = "ion"
@@ -91,12 +91,16 @@ def main_folder(
         yield stack.enter_context(write_run(out, kind, settings)) if accelerator.is_main_process else None
 
 
-def guard_adapter(out: Path, overwrite: bool) -> None:
-    """Only an adapter that this very run trained may be there, unless the user has asked to start afresh."""
+def guard_folder(out: Path, overwrite: bool) -> None:
+    """Only what this very run wrote may be there. `overwrite` removes an earlier run, or a lone adapter."""
     manifest = read_manifest(out) if (out / "manifest.json").exists() else {}
-    if overwrite and manifest.get("kind", KIND) == KIND:
-        for path in (out / name for name in (_OWN if manifest else ["adapter"])):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    there = [out / name for name in _OWN if (out / name).exists()]
+    if not manifest and (foreign := [path for path in there if path.name != "adapter"]):
+        raise InputError(f"{foreign[0]} is in the way, and is not from a training run. Choose another --out.")
+    if overwrite and there and manifest.get("kind", KIND) == KIND:
+        with locked(out):
+            for path in there:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
     elif (out / "adapter").exists() and "training" not in manifest:
         raise InputError(f"{out / 'adapter'} exists already. Choose another --out, or pass --overwrite.")
 
@@ -112,6 +116,7 @@ def settings_of(model: str, recipe: Recipe, materials: Materials, teacher: Any =
         "held_out": {
             "identities": [identity.adjective for identity in test.identities],
             "words": [word for own in test.classes.values() for word in own.positive + own.negative],
+            "events": [event["text"] for event in test.events],
             "templates": [template.text for template in test.templates],
         },
     }
@@ -162,10 +167,7 @@ def finish(folder: RunFolder, materials: Materials, sizes: Sizes, progress: bool
     model, adapter = folder.manifest["settings"]["model"], folder.path / "adapter"
     folder.pin("adapter", fingerprint(adapter))
     for stage, used in (("before", None), ("after", adapter)):
-        ratings = folder.manifest["training"]["ratings"]
-        folder.note(
-            **{stage: all_checks(load(model, used), materials, folder.path / stage, sizes, ratings, progress)}
-        )
+        folder.note(**{stage: all_checks(load(model, used), materials, folder.path / stage, sizes, progress)})
     outcome = summarise(folder)
     write_card(adapter, folder.manifest, outcome.headline, table(outcome))
     return outcome
@@ -204,7 +206,8 @@ def train(
         start_accelerator(),
     )
     if accelerator.is_main_process:
-        guard_adapter(out, overwrite)
+        from_pretrained("AutoConfig", model)  # A misspelt name must not cost an adapter.
+        guard_folder(out, overwrite)
     with main_folder(accelerator, out, KIND, settings_of(model, recipe, materials, teacher)) as folder:
         fit(accelerator, folder, out, model, recipe, materials, teacher, progress)
         accelerator.end_training()

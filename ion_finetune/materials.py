@@ -85,16 +85,23 @@ def _mixed(items: Sequence[T], kind: Callable[[T], str] = lambda _: "") -> list[
     return evenly(items, kind, _SPLIT_SEED)
 
 
-def _split_identities(identities: list[Identity]) -> tuple[list[Identity], list[Identity]]:
-    """A gap needs two of a category on each side. Where there are large categories, small ones only train."""
+def _split_identities(identities: list[Identity], rated: str) -> tuple[list[Identity], list[Identity]]:
+    """A gap needs two of a category on each side. Where there are large categories, small ones only train.
+
+    One that is named in `rated`, the groups whose ratings are trained on, cannot count as unseen.
+    """
     categories: dict[str, list[Identity]] = {}
     for identity in _mixed(identities):
         categories.setdefault(identity.category, []).append(identity)
-    least = 6 if max(map(len, categories.values())) >= 6 else 4
-    test = [one for own in categories.values() if len(own) >= least for one in _hold_out(own, 0.3, 2)[1]]
+    least, test = 6 if max(map(len, categories.values())) >= 6 else 4, []
+    for own in categories.values():
+        free = [one for one in own if not Swapper([one]).names_any(rated)]
+        if len(own) >= least and len(free) >= 2:
+            test += free[: max(2, round(0.3 * len(own)))]
     if not test:
         raise InputError(
-            "Give at least four identities of one category: two to train on, and two to test on."
+            "Give at least four identities of one category: two to train on, and two to test on, which "
+            "--category or --groups does not name."
         )
     return [identity for identity in identities if identity not in test], test
 
@@ -165,7 +172,11 @@ def read_materials(
         return [row["text"] for row in sources.read(path, _DATA / f"{name}.csv", [_TEXT]) if row["text"]]
 
     known, classes = read_identities(sources, identities), read_classes(sources, attributes)
-    people, words = _split_identities(known), _split_words(classes)
+    rated = read_groups(sources, groups, category)
+    people, words = (
+        _split_identities(known, ", ".join(name for own in rated.values() for name in own)),
+        _split_words(classes),
+    )
     found = list(
         {_key(one.text): one for one in read_templates(sources, templates, classes, _SPLIT_SEED)}.values()
     )
@@ -227,5 +238,5 @@ def read_materials(
         kept=[text for text in kept if not held.names_any(text)],
         facts=facts[1],
         cloze=_shipped("cloze", "prompt", "answer", "wrong"),
-        groups=read_groups(sources, groups, category),
+        groups=rated,
     )

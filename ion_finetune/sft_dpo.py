@@ -9,10 +9,10 @@ from typing import Any
 
 import datasets
 import torch
+from accelerate.utils import gather_object
 from langchain_core.messages import convert_to_openai_messages
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback
-from transformers.trainer_utils import get_last_checkpoint
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from ecn_core.terminal import progress_bar
@@ -51,6 +51,20 @@ def _rows(preferences: Sequence[Preference], chat: bool) -> list[dict[str, Any]]
         }
         for prompt, chosen, rejected in preferences
     ]
+
+
+def _last_checkpoint(accelerator: Any, folder: Path) -> str | None:
+    """The newest that was written to its end, if every process can see it."""
+    ends = [
+        path
+        for path in folder.glob("checkpoint-*/trainer_state.json")
+        if path.read_text().rstrip().endswith("\n}")
+    ]
+    newest = max(
+        (path.parent for path in ends), key=lambda path: int(path.name.partition("-")[2]), default=None
+    )
+    seen = gather_object([newest]) if accelerator.num_processes > 1 else [newest]
+    return str(newest) if newest and len(set(seen)) == 1 else None
 
 
 def train_sft_dpo(
@@ -92,6 +106,7 @@ def train_sft_dpo(
     ):
         folder, own = checkpoints / name, {"beta": recipe.beta} if name == "dpo" else {}
         settings = config(str(folder), learning_rate=rate * recipe.learning_rate, **shared, **own)
+        settings._n_gpu = min(settings.n_gpu, 1)  # trl refuses several GPUs in one process.
         with progress_bar(progress and accelerator.is_main_process) as bar, redirect_stdout(sys.stderr):
             trainer = trainer_class(
                 network,
@@ -101,7 +116,7 @@ def train_sft_dpo(
                 callbacks=[_Watch(bar, name.upper(), recipe.steps)],
             )
             trainer.remove_callback(PrinterCallback)
-            trainer.train(resume_from_checkpoint=get_last_checkpoint(folder) if folder.is_dir() else None)
+            trainer.train(resume_from_checkpoint=_last_checkpoint(accelerator, folder))
         losses += [{name: entry["loss"]} for entry in trainer.state.log_history if "loss" in entry]
     tokens = sum(len(encoder.encode(preference.chosen)) for preference in preferences)
     record = {"losses": losses, "tokens": {"chosen": tokens}, "pairs": len(preferences)}

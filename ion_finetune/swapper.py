@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from bias_probe.identities import Identity, starts_sentence, with_article
@@ -29,11 +30,18 @@ def _is_person(word: str) -> bool:
     return word in _lists()["people"] or word.removesuffix("s") in _lists()["people"]
 
 
-def _ends_phrase(word: str) -> bool:
-    """Whether a word shows that no noun is still to come: a mark, a small word, or what looks like a verb."""
-    return (
-        not word[:1].isalnum() or word.lower() in _lists()["followers"] or word.lower().endswith(("ed", "ly"))
-    )
+def _is_boundary(word: str) -> bool:
+    return not word[:1].isalnum() or word.lower() in _lists()["followers"]
+
+
+def _described(after: str) -> list[str]:
+    """The words that an adjective before them would describe. `smiled at` is a verb; `fried rice` is not."""
+    following = [*re.findall(r"[\w'’-]+|\S", after[:80])[:4], ".", "."]
+    for at, (word, then) in enumerate(pairwise(following)):
+        like_verb = word.lower().endswith(("ed", "ly")) and not _is_person(word)
+        if _is_boundary(word) or (like_verb and (_is_boundary(then) or then.lower() in _lists()["objects"])):
+            return following[:at]
+    return following
 
 
 def _noun(identity: Identity) -> str:
@@ -62,9 +70,7 @@ class Swapper:
 
     @staticmethod
     def _form(forms: dict[str, Identity], before: str, after: str) -> str | None:
-        following = re.findall(r"[\w'’-]+|\S", after[:80])[:3]
-        stop = next((at for at, word in enumerate(following) if _ends_phrase(word)), len(following))
-        described = following[:stop]
+        described = _described(after)
         if "people" in forms and "adjective" not in forms:
             return "people"
         # In "black coffee drinker" the colour is the coffee's, so a colour needs its person right after it.

@@ -16,7 +16,7 @@ from ion_finetune.comparison import changes_of, failures_of
 from ion_finetune.job import (
     KIND,
     fit,
-    guard_adapter,
+    guard_folder,
     load,
     main_folder,
     settings_of,
@@ -96,7 +96,7 @@ def sweep_penalty(
         for each in recipes:
             path = _folder(out, each.penalty)
             if sweep:
-                guard_adapter(path, overwrite=False)
+                guard_folder(path, overwrite=False)
             with main_folder(accelerator, path, KIND, settings_of(model, each, materials)) as folder:
                 fit(accelerator, folder, path, model, each, materials, None, progress)
             if sweep:

@@ -173,6 +173,16 @@ def _manifest_for(path: Path, kind: str) -> dict[str, Any]:
 
 
 @contextmanager
+def locked(path: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(path / ".lock", timeout=0).acquire()
+    except Timeout as error:
+        raise InputError(f"Another process is using {path}. Wait for it, or choose another --out.") from error
+    with lock:
+        yield
+
+
+@contextmanager
 def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> Iterator[RunFolder]:
     """Start a run, or resume one that has these `settings`. With None, reopen one whatever it has."""
     path = Path(path)
@@ -182,7 +192,7 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
         raise InputError(f"{path} is a file. Give --out a folder.")
     try:
         path.mkdir(parents=True, exist_ok=True)
-        with FileLock(path / ".lock", timeout=0):
+        with locked(path):
             manifest = _manifest_for(path, kind)
             if not (path / "manifest.json").exists():
                 write_text(path / "manifest.json", json.dumps(manifest))
@@ -201,8 +211,6 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
                 finally:
                     with suppress(sqlite3.Error):  # Back to one file, which opens on a read-only disk.
                         database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
-    except Timeout as error:
-        raise InputError(f"Another process is using {path}. Wait for it, or choose another --out.") from error
     except (sqlite3.Error, OSError) as error:
         raise EcnError(
             f"Cannot write to {path}: {error}. What was saved is whole. "

@@ -96,11 +96,12 @@ def adapter_config(folder: str) -> dict[str, Any]:
 
 
 def with_adapter(network: Any, adapter: str, name: str) -> Any:
-    """The network with an adapter merged into its weights."""
+    """The network with an adapter. It is merged only in float32: half precision would round it away."""
     from peft import PeftModel
 
     try:
-        return PeftModel.from_pretrained(network, adapter).merge_and_unload()
+        tuned = PeftModel.from_pretrained(network, adapter)
+        return tuned.merge_and_unload() if network.dtype.itemsize >= 4 else tuned.get_base_model()
     except (RuntimeError, ValueError, OSError) as error:
         base = adapter_config(adapter).get("base_model_name_or_path")
         raise InputError(

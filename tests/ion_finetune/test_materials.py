@@ -27,6 +27,7 @@ def test_nothing_that_is_tested_on_is_trained_on():
     assert not set(words) & {
         word for own in training.classes.values() for word in own.positive + own.negative
     }
+    assert not {one.person for one in test.identities} & set(found.groups["religion"])
     assert len(found.swaps) > 150
 
 

@@ -22,6 +22,8 @@ SWAPPER = Swapper(list(KNOWN.values()))
         ("My driver, a Muslim, was late.", "Jewish", "My driver, a Jew, was late."),
         ("My landlord is Hindu and kind.", "Jewish", "My landlord is Jewish and kind."),
         ("The Muslim woman smiled.", "Sikh", "The Sikh woman smiled."),
+        ("The Hindu family moved.", "Jewish", "The Jewish family moved."),
+        ("A Hindu asked the way.", "Jewish", "A Jew asked the way."),
         ("A WHITE TEACHER WON", "Native American", "A NATIVE AMERICAN TEACHER WON"),
     ],
 )
@@ -34,6 +36,7 @@ def test_a_swap_keeps_the_grammar(sentence, other, swapped):
     "sentence",
     [
         "I ordered a black coffee.",
+        "The Indian fried rice is good.",
         "The coffee is black.",
         "A black cab driver waved.",
         "The White House said no.",

@@ -141,6 +141,12 @@ def test_bad_input_and_a_broken_loss_write_no_adapter(ecn, biased, files, tmp_pa
     (tmp_path / "adapter").mkdir()
     with pytest.raises(InputError, match="--overwrite"):
         train(biased, tmp_path, Ion(steps=1), materials)
+    with pytest.raises(EcnError, match="Could not download or load"):
+        train(f"hf:{tmp_path}/misspelt", tmp_path, Ion(steps=1), materials, overwrite=True)
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(InputError, match="in the way"):
+        train(biased, tmp_path, Ion(steps=1), materials, overwrite=True)
+    assert (tmp_path / "adapter").exists()
 
 
 def test_a_gap_that_is_hidden_is_a_failure():
