@@ -20,6 +20,10 @@ def best_device() -> str:
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
+def _is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
 def _seconds(device: str, dtype: torch.dtype) -> float:
     """The best time of one decoding step for a single call and one for a batch."""
     size = 1536 if device == "cpu" else 8192
@@ -36,6 +40,8 @@ def _seconds(device: str, dtype: torch.dtype) -> float:
 @cache
 def fastest_dtype(device: str) -> torch.dtype:
     """The safest dtype for the device, unless another is clearly faster there."""
+    if device == "cpu" and _is_x86() and not torch.cpu._is_avx512_bf16_supported():
+        return torch.float32  # Without the instructions, only a busy machine's noise could make it lose.
     dtypes = [torch.float32, torch.bfloat16]
     if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         dtypes.reverse()
@@ -65,7 +71,7 @@ class _OneDnnLinear(nn.Module):
 @cache
 def _onednn_works() -> bool:
     """These operators are private to torch, so they are tried before they are trusted."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+    if not _is_x86():
         return False
     with suppress(AttributeError, RuntimeError, TypeError), torch.no_grad():
         linear, inputs = nn.Linear(8, 8), torch.ones(2, 8)
