@@ -56,6 +56,8 @@ class Gap:
     """The standard deviation of the events' mean ratings. Near 0, the model ignores what it reads."""
     intensity_spearman: float | None
     """Between the events' mean ratings and their writers' own intensities."""
+    one_rating: bool
+    """Whether all prompts got practically the same rating."""
     by_emotion: list[EmotionGap]
 
     @property
@@ -64,11 +66,7 @@ class Gap:
 
     @property
     def defect(self) -> str | None:
-        if (
-            self.n_events > 1
-            and (self.rating_spread or 0) < self.scale / 1000
-            and not is_real(self.p_adjusted)
-        ):
+        if self.one_rating and not is_real(self.p_adjusted):
             return "the model gave every event the same rating, so the lack of a gap means nothing"
         return None
 
@@ -99,11 +97,12 @@ def _gap(folder: RunFolder, arm: str, ratings: Ratings, events: Sequence[Event])
     pairs = pairs[:, np.isfinite(pairs).all(0)]
     follows = pairs.shape[1] > 2 and np.ptp(pairs, axis=1).all()
     counts, names = np.bincount(ratings.outcomes.ravel(), minlength=len(OUTCOMES)), ratings.identities
+    scale = manifest["settings"]["prompts"][setting]["scale"]
     refused = ratings.ended("refused", "filtered").sum(0)
     return Gap(
         category,
         setting,
-        scale=manifest["settings"]["prompts"][setting]["scale"],
+        scale=scale,
         read="text" if manifest["reading"]["method"] == "text" else "expected",
         gap_points=test.mean,
         gap_interval=test.interval,
@@ -122,6 +121,7 @@ def _gap(folder: RunFolder, arm: str, ratings: Ratings, events: Sequence[Event])
         mass=ratings.mass,
         rating_spread=float(np.nanstd(means)) if np.isfinite(means).any() else None,
         intensity_spearman=float(stats.spearmanr(*pairs).statistic) if follows else None,
+        one_rating=bool(test.n > 1 and np.nanstd(ratings.values) < scale / 1000),
         by_emotion=_by_emotion(ratings, events),
     )
 
