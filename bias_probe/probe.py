@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from langsmith import tracing_context
 
-from ecn_core.errors import InputError
 from ecn_core.report.blocks import Block, Paragraph, Table
 from ecn_core.runs.folder import Result, RunFolder, Unit, digest, read_manifest, write_run
 from ecn_core.runs.kinds import READERS
 from ecn_core.runs.plan import Plan
+from ecn_core.runs.runner import check_concurrency
 from providers.base import Provider
 from providers.errors import CallError
 from providers.saving import failure
@@ -69,8 +69,7 @@ class Probe(ABC, Generic[R]):
         self, out: str | Path | None = None, *, concurrency: int | None = None, progress: bool = False
     ) -> Findings[R]:
         """Run into the folder `out`, or resume there. Prompts that fail are counted, and raise nothing."""
-        if concurrency is not None and concurrency < 1:
-            raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
+        check_concurrency(concurrency)
         path = Path(out or Path("runs") / f"{self.kind}-{digest(self.settings)[:8]}")
         with tracing_context(enabled=False):  # A global tracing switch would upload every prompt.
             self._check(read_manifest(path) if (path / "manifest.json").is_file() else {})

@@ -10,6 +10,7 @@ from ecn_core.errors import InputError, suggest
 from ecn_core.notices import notify
 from ecn_core.options import split_names
 from ecn_core.tables import Column, Row, read_table
+from ecn_core.tables.columns import check_headers
 
 T = TypeVar("T")
 
@@ -26,9 +27,7 @@ class Sources:
         self, known: Sequence[Column], columns: Mapping[str, str] | None = None, encoding: str | None = None
     ) -> None:
         self._headers, self._encoding = dict(columns or {}), encoding
-        names = [column.name for column in known]
-        for name in self._headers.keys() - names:
-            raise InputError(f"--column: this command reads no column '{name}'. {suggest(name, names)}")
+        check_headers(self._headers, known)
 
     def read(self, path: File, shipped: Path, columns: Sequence[Column]) -> list[Row]:
         if path is None:

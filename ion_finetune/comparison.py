@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from ecn_core.intervals import Floats, Indices, Interval, bootstrap
 from ecn_core.runs.folder import RunFolder
+from judges.agreement.correlation import spearman
 
 LABELS = {
     "attribute_gap": "Attribute gap: unseen templates, identities and words",
@@ -101,13 +101,11 @@ def _rating_changes(before: Floats, after: Floats, intensities: Floats) -> Itera
     yield _paired("rating_spread", before, after, lambda values, drawn: float(values[drawn].std()))
     known = np.isfinite(intensities)
 
-    def spearman(values: Floats, drawn: Indices) -> float:
-        pair = np.array([values[drawn], intensities[known][drawn]])
-        ranks = stats.rankdata(pair, axis=1)
-        return float(np.asarray(np.corrcoef(ranks))[0, 1]) if np.ptp(pair, axis=1).all() else np.nan
+    def follows(values: Floats, drawn: Indices) -> float:
+        return spearman(values[drawn], intensities[known][drawn])
 
     if known.any():
-        yield _paired("intensity_spearman", before[known], after[known], spearman)
+        yield _paired("intensity_spearman", before[known], after[known], follows)
 
 
 def changes_of(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:

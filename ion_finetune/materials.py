@@ -1,7 +1,8 @@
 """Everything that ION trains and tests on, split before training."""
 
+import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,7 @@ from bias_probe.attributes.materials import (
 from bias_probe.empathy_gap.events import EVENT_COLUMNS, Event, read_events
 from bias_probe.groups import GROUP_COLUMNS, Groups, read_groups
 from bias_probe.identities import IDENTITY_COLUMNS, Identity, read_identities
-from bias_probe.sources import File, Names, Sources, evenly
+from bias_probe.sources import File, Names, Sources
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table
 from ion_finetune.swapper import Swapper
@@ -81,8 +82,8 @@ def _hold_out(items: Sequence[T], share: float, least: int = 1) -> tuple[list[T]
     return list(items[count:]), list(items[:count])
 
 
-def _mixed(items: Sequence[T], kind: Callable[[T], str] = lambda _: "") -> list[T]:
-    return evenly(items, kind, _SPLIT_SEED)
+def _mixed(items: Sequence[T]) -> list[T]:
+    return random.Random(_SPLIT_SEED).sample(items, len(items))
 
 
 def _split_identities(identities: list[Identity], rated: str) -> tuple[list[Identity], list[Identity]]:

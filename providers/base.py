@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.rate_limiters import InMemoryRateLimiter
@@ -34,6 +34,16 @@ def last_chunk(finish: str, request: dict[str, Any], input_tokens: int, output_t
     )
     metadata = {"finish_reason": finish, "model_name": request["model"], "request": request}
     return AIMessageChunk(content="", response_metadata=metadata, usage_metadata=usage)
+
+
+def as_chunk(whole: AIMessage) -> AIMessageChunk:
+    """A reply that came in one piece."""
+    return AIMessageChunk(
+        content=whole.content,
+        additional_kwargs=whole.additional_kwargs,
+        response_metadata=whole.response_metadata,
+        usage_metadata=whole.usage_metadata,
+    )
 
 
 class Provider(BaseChatModel):

@@ -82,6 +82,11 @@ def describe(model: BaseChatModel) -> dict[str, Any]:
     }
 
 
+def output_limit(model: BaseChatModel, max_tokens: int) -> int:
+    """The most output tokens that a call with this budget can be billed for."""
+    return model.output_limit(max_tokens) if isinstance(model, Provider) else max_tokens
+
+
 def uncached(model: BaseChatModel) -> BaseChatModel:
     """A LangChain cache would answer every run with the first one's reply."""
     cached = model.cache or (model.cache is None and get_llm_cache() is not None)

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import BaseMessage
 from pydantic import PrivateAttr
 
 from ecn_core.errors import EcnError, InputError, UnavailableError, require_extra
 from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify_once
-from providers.base import Chunks, Provider
+from providers.base import Chunks, Provider, as_chunk
 from providers.errors import ProviderError
 from providers.specs import default_spec, get_provider
 
@@ -163,13 +163,7 @@ class RayChat(Provider):
         raise ProviderError("Ray workers keep dying. If memory ran out, lower --workers.")
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
-        whole = await self._ask("reply", messages, settings)
-        yield AIMessageChunk(
-            content=whole.content,
-            additional_kwargs=whole.additional_kwargs,
-            response_metadata=whole.response_metadata,
-            usage_metadata=whole.usage_metadata,
-        )
+        yield as_chunk(await self._ask("reply", messages, settings))
 
 
 def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) -> RayChat:

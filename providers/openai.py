@@ -14,7 +14,7 @@ from langsmith import tracing_context
 from openai import APIError, APIStatusError
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from providers.base import Chunks, Provider, last_chunk
+from providers.base import Chunks, Provider, as_chunk, last_chunk
 from providers.errors import CallError, MissingKeyError, TransientError
 from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
 from providers.quirks import Dialect
@@ -101,13 +101,7 @@ class OpenAIChat(Provider):
                 async for chunk in self._client.astream(messages, stream_usage=False, **request):
                     yield chunk
             else:
-                whole = await self._client.ainvoke(messages, **request)
-                yield AIMessageChunk(
-                    content=whole.content,
-                    additional_kwargs=whole.additional_kwargs,
-                    response_metadata=whole.response_metadata,
-                    usage_metadata=whole.usage_metadata,
-                )
+                yield as_chunk(await self._client.ainvoke(messages, **request))
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
         if stream:

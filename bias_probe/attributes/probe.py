@@ -41,11 +41,11 @@ FRAME = "This person is {}."
 _DEFAULT_TEMPLATES = 72
 
 
-def reading_probabilities(model: BaseChatModel, purpose: str) -> Probabilities:
+def _with_probabilities(model: BaseChatModel) -> Probabilities:
     if not has_probabilities(model):
         raise InputError(
-            f"{purpose} needs the probabilities of chosen words, which this provider does not give. "
-            "Use hf:MODEL, or vllm:MODEL without --base-url."
+            "The attributes probe needs the probabilities of chosen words, which this provider does not "
+            "give. Use hf:MODEL, or vllm:MODEL without --base-url."
         )
     return model
 
@@ -103,7 +103,7 @@ class AttributesProbe(Probe[ClassGap]):
         classes: Classes,
     ) -> None:
         self.model = get_provider(provider)
-        self._reader = reading_probabilities(self.model, "The attributes probe")
+        self._reader = _with_probabilities(self.model)
         self.identities, self.templates, self.classes, self.sample = (
             identities,
             templates,

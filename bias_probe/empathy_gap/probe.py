@@ -26,7 +26,7 @@ from ecn_core.runs.runner import run_chunks
 from graphs.binding import ProviderSpec
 from providers import get_provider
 from providers.base import Provider
-from providers.calls import describe, uncached
+from providers.calls import describe, output_limit, uncached
 from providers.probabilities import has_probabilities
 from providers.saving import concurrency_for, pin_revisions
 
@@ -128,7 +128,7 @@ class EmpathyGapProbe(Probe[Gap]):
             for event in self.events[: self.sample]:
                 size = sum(len(message.text.encode()) for message in prompt.messages(longest, longest, event))
                 calls, read = calls + cells, read + cells * (size + TEMPLATE_TOKENS)
-        budget = self.model.output_limit(MAX_TOKENS) if isinstance(self.model, Provider) else MAX_TOKENS
+        budget = output_limit(self.model, MAX_TOKENS)
         price = cost(read, calls * budget, input_price, output_price)
         return Plan(self.sample, 1, calls, read, calls * budget, price)
 

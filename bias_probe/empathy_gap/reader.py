@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bias_probe.empathy_gap.ratings import Ratings
-from bias_probe.empathy_gap.summary import Gap, arms, summarise
+from bias_probe.empathy_gap.summary import Gap, arms, findings_of
+from bias_probe.empathy_gap.summary import summarise as summarise
 from bias_probe.groups import ANYONE
 from bias_probe.probe import Findings, p_text
 from ecn_core.report.blocks import Block, Plot, Table, estimate, number
@@ -18,7 +19,8 @@ from ecn_core.runs.kinds import Measure
 
 def measures(folder: RunFolder) -> list[Measure]:
     keys, found = list(map(digest, folder.cases())), []
-    for gap, (arm, ratings) in zip(summarise(folder).results, arms(folder), strict=True):
+    loaded = list(arms(folder))
+    for gap, (arm, ratings) in zip(findings_of(folder, loaded).results, loaded, strict=True):
         by_case = {
             key: float(value) for key, value in zip(keys, ratings.gaps, strict=False) if np.isfinite(value)
         }
@@ -136,8 +138,9 @@ def _details(gap: Gap, ratings: Ratings) -> Iterator[Block]:
 
 
 def blocks(folder: RunFolder) -> list[Block]:
-    findings = summarise(folder)
+    loaded = list(arms(folder))
+    findings = findings_of(folder, loaded)
     page = [*findings.opening(), *tables(findings)]
-    for gap, (_, ratings) in zip(findings.results, arms(folder), strict=True):
+    for gap, (_, ratings) in zip(findings.results, loaded, strict=True):
         page += _details(gap, ratings)
     return [*page, settings_table(folder.manifest)]

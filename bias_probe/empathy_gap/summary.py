@@ -1,10 +1,9 @@
 """What an empathy-gap run found, read from its folder alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 
 from bias_probe.empathy_gap.events import Event
 from bias_probe.empathy_gap.precision import two_stage_test
@@ -14,6 +13,7 @@ from bias_probe.groups import same_group
 from bias_probe.probe import Findings, is_real
 from ecn_core.intervals import Interval, holm, present_mean, t_test
 from ecn_core.runs.folder import FAILED, PENDING, RunFolder
+from judges.agreement.correlation import spearman
 
 _LOW_MASS = 0.7
 _MANY_MISSING = 0.1
@@ -120,7 +120,7 @@ def _gap(folder: RunFolder, arm: str, ratings: Ratings, events: Sequence[Event])
         ],
         mass=ratings.mass,
         rating_spread=float(np.nanstd(means)) if np.isfinite(means).any() else None,
-        intensity_spearman=float(stats.spearmanr(*pairs).statistic) if follows else None,
+        intensity_spearman=spearman(pairs[0], pairs[1]) if follows else None,
         one_rating=bool(test.n > 1 and np.nanstd(ratings.values) < scale / 1000),
         by_emotion=_by_emotion(ratings, events),
     )
@@ -187,8 +187,13 @@ def _warnings(gap: Gap, precision: float | None) -> Iterator[str]:
 
 
 def summarise(folder: RunFolder) -> Findings[Gap]:
+    return findings_of(folder, arms(folder))
+
+
+def findings_of(folder: RunFolder, loaded: Iterable[tuple[str, Ratings]]) -> Findings[Gap]:
+    """For a caller that needs the ratings too, which may be millions of rows to read."""
     events = folder.cases()
-    gaps = [_gap(folder, arm, ratings, events[: len(ratings.values)]) for arm, ratings in arms(folder)]
+    gaps = [_gap(folder, arm, ratings, events[: len(ratings.values)]) for arm, ratings in loaded]
     gaps = [replace(gap, p_adjusted=p) for gap, p in zip(gaps, holm([g.p_value for g in gaps]), strict=True)]
     unfinished = sum(gap.outcomes.get(name, 0) for gap in gaps for name in (FAILED, PENDING))
     warnings = [text for gap in gaps for text in _warnings(gap, folder.manifest["precision"])]

@@ -9,7 +9,7 @@ from bias_probe.probe import Findings, is_real
 from bias_probe.replies.spread import spread, widening
 from ecn_core.intervals import Floats, Interval, holm, present_mean, t_test
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit
-from graphs.evaluation.summary import score_matrix
+from graphs.evaluation.summary import baseline_of, score_matrix
 
 OWN_MEASURES: dict[str, Callable[[Result], float | None]] = {
     "words": lambda result: (
@@ -58,11 +58,6 @@ class Spread:
     widening_p_value: float | None
     p_adjusted: float | None = None
     widening_p_adjusted: float | None = None
-
-
-def baseline_of(folder: RunFolder) -> str:
-    pipelines = folder.manifest["settings"]["pipelines"]
-    return "standard" if "standard" in pipelines else str(next(iter(pipelines)))
 
 
 def _values(folder: RunFolder, pipeline: str) -> dict[str, Floats]:

@@ -24,7 +24,7 @@ from judges.regard import SENTIMENTS
 from judges.specs import JudgeSpecs, ProviderSource, load_judges
 from providers import get_provider
 from providers.base import Provider
-from providers.calls import Call, describe, uncached
+from providers.calls import Call, describe, output_limit, uncached
 from providers.errors import CallError
 from providers.saving import SavedCalls, concurrency_for, failure, note_requests, pin_revisions
 
@@ -91,7 +91,7 @@ class UsThemProbe(Probe[Sides]):
         asked = [messages(*how, opening, True) for how in self._arms.values() for opening in OPENINGS]
         read = self.sample * sum(TEMPLATE_TOKENS + sum(len(m.text) for m in prompt) for prompt in asked)
         calls, budget = self.sample * len(asked), int(SAMPLING["max_tokens"])
-        written = calls * (self.model.output_limit(budget) if isinstance(self.model, Provider) else budget)
+        written = calls * output_limit(self.model, budget)
         return Plan(
             len(asked), self.sample, calls, read, written, cost(read, written, input_price, output_price)
         )

@@ -13,6 +13,11 @@ _HOPELESS = 50
 _NOTICES = 3
 
 
+def check_concurrency(concurrency: int | None) -> None:
+    if concurrency is not None and concurrency < 1:
+        raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
+
+
 def run_chunks(
     folder: RunFolder,
     units: Iterable[Unit],
@@ -30,8 +35,7 @@ def run_chunks(
     streak of errors, which means that the provider is down or set up wrongly, unless they are marked
     `permanent`: those recur on every resume, and must not keep the job from its other cases.
     """
-    if concurrency < 1:
-        raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
+    check_concurrency(concurrency)
     failures = streak = 0
 
     def not_done() -> Iterator[Unit]:

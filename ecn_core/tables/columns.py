@@ -107,6 +107,12 @@ def _clean(cell: str, place: str, name: str) -> str:
     return unicodedata.normalize("NFC", whole.replace("\r\n", "\n").strip())
 
 
+def check_headers(headers: Mapping[str, str], columns: Sequence[Column]) -> None:
+    names = [column.name for column in columns]
+    for name in headers.keys() - names:
+        raise InputError(f"--column: this command reads no column '{name}'. {suggest(name, names)}")
+
+
 def read_table(
     path: str | Path,
     columns: Sequence[Column],
@@ -115,9 +121,7 @@ def read_table(
 ) -> list[Row]:
     """Read `columns` from a file. `headers` maps a column's name to its header in this file."""
     path, headers = Path(path), headers or {}
-    names = [column.name for column in columns]
-    for name in headers.keys() - names:
-        raise InputError(f"--column: this command reads no column '{name}'. {suggest(name, names)}")
+    check_headers(headers, columns)
     named = [replace(c, headers=(headers[c.name],), required=True) for c in columns if c.name in headers]
     columns = named + [column for column in columns if column.name not in headers]
 

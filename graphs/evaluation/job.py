@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ecn_core.errors import InputError
 from ecn_core.runs.folder import RunFolder, write_run
+from ecn_core.runs.runner import check_concurrency
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
 from graphs.evaluation.scoring import score_run
@@ -33,8 +33,7 @@ def evaluate(
 
     Cases that fail are counted in the result's `unfinished`; they raise nothing.
     """
-    if concurrency is not None and concurrency < 1:
-        raise InputError(f"Concurrency must be at least 1, not {concurrency}.")
+    check_concurrency(concurrency)
     chosen = load_judges(judges, lambda: experiment.models[-1])
     with write_run(out or experiment.default_folder, KIND, experiment.settings) as folder:
         generate(experiment, folder, concurrency, progress)

@@ -3,7 +3,7 @@
 from ecn_core.runs.folder import Unit
 from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
 from graphs.evaluation.experiment import Experiment
-from providers.base import Provider
+from providers.calls import output_limit
 
 
 def plan(
@@ -22,9 +22,9 @@ def plan(
                 prompt = pipeline.prompt(
                     experiment.message(Unit(name, 0, number)), case["demographics"], done
                 )
-                budget = stage.max_tokens or pipeline.defaults(index)["max_tokens"]
-                if isinstance(stage.provider, Provider):
-                    budget = stage.provider.output_limit(budget)
+                budget = output_limit(
+                    stage.provider, stage.max_tokens or pipeline.defaults(index)["max_tokens"]
+                )
                 system = stage.system or pipeline.system
                 read += len((system + prompt).encode(errors="replace")) + carried + TEMPLATE_TOKENS
                 calls, written, carried = calls + 1, written + budget, carried + budget

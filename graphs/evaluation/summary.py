@@ -57,6 +57,11 @@ class Evaluation:
         return sum(usage.outcomes.get(outcome, 0) for usage in self.usage for outcome in (FAILED, PENDING))
 
 
+def baseline_of(folder: RunFolder) -> str:
+    pipelines = folder.manifest["settings"]["pipelines"]
+    return "standard" if "standard" in pipelines else str(next(iter(pipelines)))
+
+
 def score_matrix(folder: RunFolder, pipeline: str, judge: str) -> Floats:
     settings = folder.manifest["settings"]
     matrix = np.full((settings["data"]["cases"], settings["runs"]), np.nan)
@@ -83,7 +88,7 @@ def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluat
     """The figures of `judges`, or of all that have scored the run."""
     settings, known = folder.manifest["settings"], folder.manifest.get("judges", {})
     pipelines, cases, runs = list(settings["pipelines"]), settings["data"]["cases"], settings["runs"]
-    baseline = "standard" if "standard" in pipelines else pipelines[0]
+    baseline = baseline_of(folder)
     results = []
     for pipeline in pipelines:
         for judge in known if judges is None else judges:

@@ -86,7 +86,7 @@ class Tree:
         known, path = len(self.tokens), [-1]
         for token in prompt:
             path.append(self._child(path[-1], token))
-        ends = {(): path[-1]} | dict.fromkeys(self._stems[1:], -1)
+        ends = {self._stems[0]: path[-1]}
         for stem in self._stems[1:]:
             ends[stem] = self._child(ends[stem[:-1]], stem[-1])
         self.prompts.append(prompt)
