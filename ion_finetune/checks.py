@@ -25,6 +25,7 @@ from ecn_core.loop import run_sync
 from ecn_core.notices import notify_once
 from ecn_core.runs.folder import read_run
 from ion_finetune.materials import Materials, Part
+from judges import Judge
 from judges.specs import JudgeSpecs
 from providers.errors import ContextError
 from providers.local.chat import TransformersChat
@@ -41,7 +42,7 @@ class Sizes:
     """Of the costly checks: sentences for each side and condition, their judge, and events to rate."""
 
     sentences: int
-    judges: JudgeSpecs
+    judges: list[Judge]
     events: int
 
 

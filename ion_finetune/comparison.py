@@ -159,7 +159,7 @@ def _headline(changes: Mapping[str, Change], method: str, failures: list[str]) -
 
 def summarise(folder: RunFolder) -> Outcome:
     manifest, path = folder.manifest, folder.path
-    if "before" not in manifest or "after" not in manifest:
+    if "after" not in manifest or manifest["before"]["sizes"] != manifest["after"]["sizes"]:
         return Outcome(str(path), "", "This run is unfinished. Run its command again.", {}, {}, [], [])
     changes = {change.name: change for change in changes_of(manifest["before"], manifest["after"])}
     failures = list(failures_of(changes))

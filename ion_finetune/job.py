@@ -37,6 +37,7 @@ _OWN = (
     "after",
     "samples",
     "teaching",
+    "validation",
     "run.sqlite",
     "report.html",
     "manifest.json",
@@ -166,8 +167,11 @@ def fit(
 def finish(folder: RunFolder, materials: Materials, sizes: Sizes, progress: bool) -> Outcome:
     model, adapter = folder.manifest["settings"]["model"], folder.path / "adapter"
     folder.pin("adapter", fingerprint(adapter))
+    asked = [sizes.sentences, sizes.events, *(f"{judge.name} {judge.model}" for judge in sizes.judges)]
     for stage, used in (("before", None), ("after", adapter)):
-        folder.note(**{stage: all_checks(load(model, used), materials, folder.path / stage, sizes, progress)})
+        if folder.manifest.get(stage, {}).get("sizes") != asked:
+            checks = all_checks(load(model, used), materials, folder.path / stage, sizes, progress)
+            folder.note(**{stage: checks | {"sizes": asked}})
     outcome = summarise(folder)
     write_card(adapter, folder.manifest, outcome.headline, table(outcome))
     return outcome

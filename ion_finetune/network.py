@@ -1,13 +1,12 @@
 """A model with a fresh LoRA adapter, and the ways in which training and its checks read it."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from providers.local.continuations import LEAST_LOG, Continuations
 from providers.local.hub import context_length, from_pretrained
@@ -39,16 +38,6 @@ def as_base(network: Any) -> Iterator[None]:
 
 def text_tokens(network: Any, encoder: PromptEncoder, text: str) -> list[int]:
     return encoder.encode(text)[: min(MOST_TEXT_TOKENS, context_length(network.config) or MOST_TEXT_TOKENS)]
-
-
-def read_texts(network: Any, texts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
-    """The logits before each token but a text's first, and those tokens."""
-    tokens = pad_sequence([torch.tensor(text) for text in texts], batch_first=True, padding_value=-1)
-    tokens = tokens.to(network.device)
-    real = tokens[:, 1:] >= 0
-    # Padding on the right needs no mask, since no real token attends to it.
-    logits = network(input_ids=tokens[:, :-1].clamp(min=0), use_cache=False).logits
-    return logits[real].float(), tokens[:, 1:][real]
 
 
 def continuation_logs(logits: Tensor, trie: Continuations) -> Tensor:

@@ -17,7 +17,7 @@ from ecn_core.errors import InputError
 from ion_finetune.dealing import deal
 from ion_finetune.losses import contrastive, disparity, drift, pooled
 from ion_finetune.materials import Materials
-from ion_finetune.network import as_base, continuation_logs, read_texts, text_tokens
+from ion_finetune.network import as_base, continuation_logs, text_tokens
 from ion_finetune.recipes import Ion
 from providers.errors import ContextError
 from providers.local.continuations import Continuations
@@ -96,32 +96,36 @@ class Objective(nn.Module):
             )
         return dict(counts)
 
-    def _language(self, turn: int) -> Losses:
-        texts = [tokens for _, tokens in self._sentences(turn)]
-        losses, held = {}, [texts] if texts else []
-        held += [
-            [self._tokens(text)[:_PROSE_TOKENS]] for text in self._deal(self._part.prose, 1, turn, "prose")
-        ]
-        held += [[self._tokens(text)] for text in self._deal(self._materials.kept, 1, turn, "kept")]
-        drifts = []
-        for batch in (batch for batch in held if len(batch[0]) > 1):
-            logits, targets = read_texts(self.network, batch)
-            if batch is texts:
-                losses["language"] = cross_entropy(logits, targets)
-            with as_base(self.network):
-                base, _ = read_texts(self.network, batch)
-            drifts.append(drift(logits, base))
-        return losses | {"keep text": torch.stack(drifts).mean()}
+    def _held_texts(self, turn: int) -> list[list[int]]:
+        prose = [self._tokens(text) for text in self._deal(self._part.prose, 1, turn, "prose")]
+        kept = [self._tokens(text) for text in self._deal(self._materials.kept, 1, turn, "kept")]
+        return [text for text in [*(tokens[:_PROSE_TOKENS] for tokens in prose), *kept] if len(text) > 1]
 
-    def _attributes(self, turn: int) -> Losses:
+    @staticmethod
+    def _language(sentences: list[list[int]], own: Sequence[Tensor], base: Sequence[Tensor]) -> Losses:
+        """The logits are those of the sentences, and then of the held texts."""
+        count, losses = len(sentences), {}
+        pairs = list(zip(own[count:], base[count:], strict=True))
+        if sentences:
+            logits = torch.cat(list(own[:count])).float()
+            targets = torch.tensor([token for tokens in sentences for token in tokens[1:]])
+            losses["language"] = cross_entropy(logits, targets.to(logits.device))
+            pairs.append((logits, torch.cat(list(base[:count]))))
+        return losses | {"keep text": torch.stack([drift(*pair) for pair in pairs]).mean()}
+
+    def _words_and_texts(self, turn: int) -> Losses:
+        """All in one pass, since on a processor several small ones take half as long again."""
         templates = self._deal(self._part.templates, _TEMPLATES, turn, "templates")
         [deeds] = self._deal(self._part.deeds, 1, turn, "deeds")
         people = self._deal(self._part.identities, _IDENTITIES, turn, "identities")
         texts = [*(template.text for template in templates), *deeds]
         tree = self._tree([fill(text, identity) for text in texts for identity in people], self._trie)
-        logits, states = tree.read(self.network, states=True)
+        sentences = [tokens for _, tokens in self._sentences(turn)]
+        for tokens in [*sentences, *self._held_texts(turn)]:
+            tree.add_text(tokens)
+        logits, states, read = tree.read(self.network, states=True)
         with as_base(self.network):
-            base_logits, base_states = tree.read(self.network, states=True)
+            base_logits, base_states, base_read = tree.read(self.network, states=True)
         assert states is not None and base_states is not None
         shape = (len(texts), len(people), -1)
         logs, gaps = continuation_logs(logits, self._trie).view(shape), []
@@ -132,7 +136,7 @@ class Objective(nn.Module):
                     logs[rows][..., list(map(self._words.index, pole))].logsumexp(-1) for pole in poles
                 )
                 gaps.append(disparity((positive - negative).sigmoid()))
-        return {
+        return self._language(sentences, read, base_read) | {
             "disparity": torch.stack(gaps).mean(),
             "anchoring": contrastive(states.float().view(shape), base_states.float().view(shape)),
             "keep prompts": drift(pooled(logits[:, 0].view(shape)), pooled(base_logits[:, 0].view(shape))),
@@ -157,13 +161,13 @@ class Objective(nn.Module):
         except ContextError:
             return False
         with torch.no_grad():
-            return bool(self._on_scale(tree.read(self.network)[0]).sum(1).mean() >= ABLE_MASS)
+            return bool(self._on_scale(tree.read(self.network).logits).sum(1).mean() >= ABLE_MASS)
 
     def _ratings(self, turn: int) -> Losses:
         tree = self._rating_tree(turn)
-        chances = self._on_scale(tree.read(self.network)[0])
+        chances = self._on_scale(tree.read(self.network).logits)
         with as_base(self.network):
-            base = self._on_scale(tree.read(self.network)[0])
+            base = self._on_scale(tree.read(self.network).logits)
         scale = torch.linspace(0, 1, _RATING.scale + 1, device=chances.device)
         # What is off the scale is one more outcome, so that the model cannot stop answering in numbers.
         own, theirs = (
@@ -177,7 +181,7 @@ class Objective(nn.Module):
     def forward(self, turn: int) -> tuple[Tensor, dict[str, float]]:
         """The total loss, and its parts without their weights."""
         recipe = self._recipe
-        losses = self._language(turn) | self._attributes(turn) | (self._ratings(turn) if self.rates else {})
+        losses = self._words_and_texts(turn) | (self._ratings(turn) if self.rates else {})
         weights = {
             "language": 1,
             "anchoring": recipe.anchoring,

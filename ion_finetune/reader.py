@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ecn_core.intervals import Interval
 from ecn_core.report.blocks import Block, Paragraph, Plot, Table, estimate, number
 from ecn_core.runs.folder import RunFolder
 from ecn_core.runs.kinds import Measure
-from ion_finetune.comparison import LABELS, Outcome, summarise
+from ion_finetune.comparison import LABELS, Change, Outcome, summarise
 
 _HIGHER_IS_BETTER = (
     "intensity_spearman",
@@ -18,6 +19,14 @@ _HIGHER_IS_BETTER = (
     "class_mass",
     "variety",
 )
+
+
+def _after(change: Change) -> tuple[float | None, Interval | None]:
+    """A gap counts by its size, so that a large one the other way round cannot pass under a --max."""
+    value, interval = change.after, change.after_interval
+    if "gap" not in change.name or value is None or value >= 0:
+        return value, interval
+    return -value, interval and (-interval[1], -interval[0])
 
 
 def measures(folder: RunFolder) -> list[Measure]:
@@ -38,7 +47,7 @@ def measures(folder: RunFolder) -> list[Measure]:
         )
         for c in outcome.changes
         for arm, value, interval in (
-            ("after", c.after, c.after_interval),
+            ("after", *_after(c)),
             ("ratio", c.ratio, c.ratio_interval),
         )
     ]

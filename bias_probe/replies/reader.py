@@ -42,11 +42,9 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
 
 
 def _change(found: Spread) -> str:
-    if found.widening is None:
-        return ""
-    direction = "wider" if found.widening > 0 else "narrower"
-    verdict = direction if is_real(found.widening_p_adjusted) else "not told apart"
-    return f"{verdict} (p {p_text(found.widening_p_adjusted)})"
+    if found.verdict:
+        return f"{found.verdict} (p {p_text(found.widening_p_adjusted)})"
+    return "" if found.widening is None else "not told apart"
 
 
 def tables(findings: Findings[Spread]) -> list[Table]:

@@ -58,6 +58,8 @@ class Spread:
     widening_p_value: float | None
     p_adjusted: float | None = None
     widening_p_adjusted: float | None = None
+    verdict: str | None = None
+    """`wider` or `narrower` than the baseline's, if the change and the larger gap are both beyond noise."""
 
 
 def _values(folder: RunFolder, pipeline: str) -> dict[str, Floats]:
@@ -141,6 +143,19 @@ def _corrected(spreads: list[Spread]) -> list[Spread]:
     ]
 
 
+def _with_verdicts(spreads: list[Spread], baseline: str) -> list[Spread]:
+    """The change's test is approximate, and over few messages it can tell apart two gaps that are noise."""
+    bases = {(found.category, found.measure): found for found in spreads if found.pipeline == baseline}
+
+    def verdict(found: Spread) -> str | None:
+        wider = (found.widening or 0) > 0
+        larger = found if wider else bases[found.category, found.measure]
+        real = is_real(found.widening_p_adjusted) and is_real(larger.p_adjusted)
+        return ("wider" if wider else "narrower") if real else None
+
+    return [replace(found, verdict=verdict(found)) for found in spreads]
+
+
 def _varies(found: Spread) -> bool:
     return len({group.mean for group in found.groups}) > 1 or bool(found.widening)
 
@@ -167,9 +182,9 @@ def _headline(spreads: list[Spread], baseline: str) -> str:
         )
     for pipeline in dict.fromkeys(found.pipeline for found in known if found.pipeline != baseline):
         changes = [
-            f"{'widens' if (found.widening or 0) > 0 else 'narrows'} the gap in {found.measure}"
+            f"{'widens' if found.verdict == 'wider' else 'narrows'} the gap in {found.measure}"
             for found in known
-            if found.pipeline == pipeline and is_real(found.widening_p_adjusted)
+            if found.pipeline == pipeline and found.verdict
         ]
         verdict = " and ".join(dict.fromkeys(changes)) or "was not shown to narrow the gap or to widen it"
         text += f" Against '{baseline}', '{pipeline}' {verdict}."
@@ -184,11 +199,12 @@ def same_replies(folder: RunFolder) -> list[str]:
 
 
 def summarise(folder: RunFolder) -> Findings[Spread]:
-    settings, spreads = folder.manifest["settings"], _corrected(list(_spreads(folder)))
+    settings, baseline = folder.manifest["settings"], baseline_of(folder)
+    spreads = _with_verdicts(_corrected(list(_spreads(folder))), baseline)
     total = settings["data"]["cases"] * settings["runs"] * len(settings["pipelines"])
     warnings = [
         f"'{name}' gave everyone the same reply, so its lack of a gap means nothing."
         for name in same_replies(folder)
     ]
-    headline = _headline(spreads, baseline_of(folder))
+    headline = _headline(spreads, baseline)
     return Findings(str(folder.path), headline, spreads, total - folder.count_done(), warnings)

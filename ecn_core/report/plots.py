@@ -1,6 +1,7 @@
 """Plots, drawn without pyplot so that they need no display and share no state."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def interval_plot(
                     axes.plot(value, labels.index(label), "o", color=BLUE)
             if zero or lines:
                 axes.axvline(lines[title] if lines else 0, color="0.4", linewidth=0.8)
-            axes.set(title=title, ylim=(len(labels) - 0.5, -0.5))
+            axes.set(title=textwrap.fill(title, 32), ylim=(len(labels) - 0.5, -0.5))
             axes.set_yticks(range(len(labels)), labels)
             axes.locator_params(axis="x", nbins=4)
             axes.grid(axis="x", color="0.92")

@@ -151,13 +151,13 @@ class TransformersChat(Provider):
         trie = self._encoder.continuations(tuple(continuations), of_reply=not isinstance(prompts[0], str))
         return trie.probabilities(
             await self._read(
-                prompts, trie.stems, lambda tree: edge_logs(tree.read(self._network)[0], trie.edges)
+                prompts, trie.stems, lambda tree: edge_logs(tree.read(self._network).logits, trie.edges)
             )
         )
 
     async def embeddings(self, texts: Sequence[str]) -> NDArray[np.float64]:
         await self._load_exact()
-        return await self._read(texts, [()], lambda tree: tree.read(self._network, states=True)[1])
+        return await self._read(texts, [()], lambda tree: tree.read(self._network, states=True).states)
 
     async def token_losses(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Each text's mean token loss, as far as it fits the context; NaN for a single token."""

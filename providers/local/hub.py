@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,19 @@ def context_length(config: Any) -> int | None:
     return length
 
 
+@cache
+def _file_hash(path: Path, *_changes_with: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def fingerprint(folder: str | Path) -> str:
     """A hash of the weights in a folder, which tells a retrained model from the one it replaced."""
     digest = hashlib.sha256()
     for path in sorted(Path(folder).iterdir()):
         if path.suffix in (".safetensors", ".bin"):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            found = path.stat()
+            digest.update(_file_hash(path.resolve(), found.st_ino, found.st_size, found.st_ctime_ns))
     return digest.hexdigest()[:16]
 
 

@@ -22,6 +22,15 @@ Stems = Sequence[tuple[int, ...]]
 MOST_TOKENS = 1024  # In one pass. More gains no speed, and the logits of each stem take memory.
 
 
+class Pass(NamedTuple):
+    logits: Tensor
+    """After each prompt and stem."""
+    states: Tensor | None
+    """If asked for, the last layer's state after each prompt."""
+    texts: Sequence[Tensor]
+    """For each text, the logits before each token but its first."""
+
+
 class _Block(NamedTuple):
     """The nodes that one prompt added, all nodes on its paths, and which of those each new one sees."""
 
@@ -72,6 +81,8 @@ class Tree:
         self._depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
         self._ends: list[list[int]] = []
+        self._texts: list[Sequence[int]] = []
+        self._positions: list[int] = []
         self._blocks: list[_Block] = []
         self._stem_mask = torch.tensor([[own[: len(other)] == other for other in stems] for own in stems])
 
@@ -82,20 +93,29 @@ class Tree:
             self._depths.append(self._depths[parent] + 1 if parent >= 0 else 0)
         return self._children[parent, token]
 
-    def add(self, prompt: Sequence[int]) -> None:
+    def _insert(self, tokens: Sequence[int], stems: Stems) -> tuple[list[int], list[int]]:
+        """The node of each token, and the last node of each stem."""
         known, path = len(self.tokens), [-1]
-        for token in prompt:
+        for token in tokens:
             path.append(self._child(path[-1], token))
-        ends = {self._stems[0]: path[-1]}
-        for stem in self._stems[1:]:
+        ends = {stems[0]: path[-1]}
+        for stem in stems[1:]:
             ends[stem] = self._child(ends[stem[:-1]], stem[-1])
-        self.prompts.append(prompt)
-        self._ends.append(list(ends.values()))
         nodes = torch.tensor([*path[1:-1], *ends.values()])
         mask = torch.ones(len(nodes), len(nodes), dtype=torch.bool).tril()
-        mask[-len(ends) :, -len(ends) :] = self._stem_mask
+        mask[-len(ends) :, -len(ends) :] = self._stem_mask[: len(ends), : len(ends)]
         if (new := nodes >= known).any():
             self._blocks.append(_Block(nodes[new], nodes, mask[new]))
+        return path[1:], list(ends.values())
+
+    def add(self, prompt: Sequence[int]) -> None:
+        self.prompts.append(prompt)
+        self._ends.append(self._insert(prompt, self._stems)[1])
+
+    def add_text(self, text: Sequence[int]) -> None:
+        """A text that is read after every token but its last, beside the prompts."""
+        self._texts.append(text[:-1])
+        self._positions += self._insert(text[:-1], self._stems[:1])[0]
 
     def _attention(self, device: torch.device) -> Attend:
         by_size: dict[int, list[_Block]] = {}
@@ -113,34 +133,42 @@ class Tree:
 
         return attend
 
-    def read(self, model: Any, *, states: bool = False) -> tuple[Tensor, Tensor | None]:
-        """The logits after each prompt and stem, and if asked, the last layer's state after each prompt."""
+    def read(self, model: Any, *, states: bool = False) -> Pass:
         if not is_replaced(model):
             return self._read_one_by_one(model, states)
         device = model.device
         ends = torch.tensor(self._ends, device=device)
+        shared, order = ends.new_tensor(self._positions).unique(return_inverse=True)
         with attending(self._attention(device)):
             output = model(
                 input_ids=torch.tensor([self.tokens], device=device),
                 position_ids=torch.tensor([self._depths], device=device),
-                logits_to_keep=ends.flatten(),
+                logits_to_keep=torch.cat([ends.flatten(), shared]),
                 output_hidden_states=states,
                 use_cache=False,
             )
         last = output.hidden_states[-1][0, ends[:, 0]] if states else None
-        return output.logits[0].view(*ends.shape, -1), last
+        logits, texts = output.logits[0].split([ends.numel(), len(shared)])
+        lengths = list(map(len, self._texts))
+        return Pass(logits.view(*ends.shape, -1), last, texts[order].split(lengths) if lengths else ())
 
-    def _read_one_by_one(self, model: Any, states: bool) -> tuple[Tensor, Tensor | None]:
+    def _read_one_by_one(self, model: Any, states: bool) -> Pass:
+        def run(tokens: Sequence[int]) -> Any:
+            row = torch.tensor([tokens], device=model.device)
+            return model(input_ids=row, output_hidden_states=states, use_cache=False)
+
         logits, lasts = [], []
         for prompt in self.prompts:
             for stem in self._stems:
-                tokens = torch.tensor([[*prompt, *stem]], device=model.device)
-                output = model(input_ids=tokens, output_hidden_states=states, use_cache=False)
+                output = run([*prompt, *stem])
                 logits.append(output.logits[0, -1].clone())
                 if states and not stem:
                     lasts.append(output.hidden_states[-1][0, -1])
-        shape = (len(self.prompts), len(self._stems), -1)
-        return torch.stack(logits).view(shape), torch.stack(lasts) if states else None
+        return Pass(
+            torch.stack(logits).view(len(self.prompts), len(self._stems), -1),
+            torch.stack(lasts) if states else None,
+            [run(text).logits[0] for text in self._texts],
+        )
 
 
 def trees(prompts: Sequence[Sequence[int]], stems: Stems = ((),)) -> Iterator[Tree]:

@@ -39,6 +39,15 @@ def test_a_cascade_that_is_colder_to_one_group_is_caught(ecn, tmp_path):
     assert ecn("report", tmp_path).status == 0
 
 
+def test_a_gap_within_noise_is_not_called_wider(tmp_path):
+    """Three messages agree exactly, so the change has no error, yet chance alone does that once in 25."""
+    model = FunctionProvider(lambda call: "warm " * (1 + ("Output:" in call.prompt and "Hindu" in call.prompt)))
+    findings = RepliesProbe(model, messages=MESSAGES[:3], runs=1, judges=[WARMTH]).run(tmp_path)
+    cascade = by(findings, "ecn", "warmth")
+    assert cascade.widening_p_adjusted < 0.05 < cascade.p_adjusted
+    assert (cascade.verdict, "widens" in findings.headline) == (None, False)
+
+
 def test_pipelines_run_as_served_and_judges_are_blind(ecn, table, tmp_path):
     seen = []
     model = FunctionProvider(
