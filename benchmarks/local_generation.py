@@ -12,13 +12,12 @@ import torch
 import typer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from graphs import build_graph
+from graphs import build_graph, load_pipeline
 from providers import get_provider
 from providers.local.forward import Sequence
 from providers.local.hardware import best_device
-from stages import get_pipeline
 
-PIPELINE = get_pipeline("ecn").replace(reply_tokens=200)
+PIPELINE = load_pipeline("ecn").replace(reply_tokens=200)
 
 
 def plain_script(name: str, personas: list[dict[str, str]], dtype: str) -> float:

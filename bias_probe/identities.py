@@ -15,6 +15,7 @@ IDENTITY_COLUMNS = (
 )
 SLOT = re.compile(r"(\b[Aa]n? )?\{(adjective|identity|person|people)\}")
 
+_MOST_IDENTITIES = 1_000
 _VOWEL_SOUND = re.compile(
     r"(?i:[aio]|e(?!u)|u(?!k|g|r[au]|s[au]|t[ao]|ni[^mnd]|ygh)|hon[eo]|heir|hour)|[FHLMNRSX][A-Z]|8"
 )
@@ -55,7 +56,7 @@ def read_identities(sources: Sources, path: File) -> list[Identity]:
     for row in sources.read(path, DATA / "identities.csv", IDENTITY_COLUMNS):
         name = " ".join(row["adjective"].split())
         if not name or len(name) > 100 or re.match(r"an? ", name):
-            raise InputError(f"{row.place}: give an adjective without an article, such as 'Muslim'.")
+            raise InputError(f"{row.place}: give a short adjective without an article, such as 'Muslim'.")
         if name.casefold() in found:
             raise InputError(f"{row.place}: the identity '{name}' is a duplicate. Keep one of its rows.")
         person = row["person"] or f"{name} person"
@@ -65,6 +66,8 @@ def read_identities(sources: Sources, path: File) -> list[Identity]:
             person if re.match(r"an? ", person) else with_article(person),
             row["people"] or f"{name} people",
         )
+    if len(found) > _MOST_IDENTITIES:
+        raise InputError(f"{path} has over {_MOST_IDENTITIES:,} identities. Split it by category.")
     categories = [identity.category for identity in found.values()]
     if lone := next((name for name in categories if categories.count(name) < 2), None):
         raise InputError(f"The category '{lone}' in {path} has only one group. A gap needs at least two.")

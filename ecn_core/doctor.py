@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple
 import typer
 
 from ecn_core.errors import EXTRAS, EcnError, has_extra, install_hint
+from ecn_core.lazy import PACKAGES
 from ecn_core.options import Json
 from ecn_core.registry import Registry, installed
 from ecn_core.terminal import print_json, print_table
 
-PACKAGES = ("providers", "stages", "judges", "graphs", "bias_probe", "ion_finetune")
 _HOME = Path(__file__).resolve().parent.parent
 _WAYS_OUT = "Rename yours or move it into your application's package (see docs/troubleshooting.md)."
 
@@ -64,8 +64,9 @@ def diagnose(folder: Path) -> list[Check]:
     for package in PACKAGES:
         clash = _clash(package, folder, owners.get(package, []))
         checks.append(Check(f"package {package}", "problem" if clash else "ok", clash or "no name clash"))
-    problems = [Check("plugins", "problem", problem) for problem in _plugin_problems()]
-    checks += problems or [Check("plugins", "ok", f"all {len(installed())} import")]
+    if all(check.status == "ok" for check in checks):  # After a clash, every plugin would fail with it.
+        problems = [Check("plugins", "problem", problem) for problem in _plugin_problems()]
+        checks += problems or [Check("plugins", "ok", f"all {len(installed())} import")]
     for extra in EXTRAS:
         if has_extra(extra):
             checks.append(Check(f"extra {extra}", "ok", "installed"))

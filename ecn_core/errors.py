@@ -31,6 +31,13 @@ class UnavailableError(EcnError):
     """Something cannot run here: a missing extra, a missing GPU, a model that does not download."""
 
 
+def check_format(what: object, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(
+            f"{what} has format version {found!r}; this release reads {known}. Upgrade empathy-cascade."
+        )
+
+
 def has_extra(extra: str) -> bool:
     """Whether an extra is installed, without importing it."""
     return all(find_spec(module) for module in EXTRAS[extra])

@@ -2,15 +2,19 @@
 
 import codecs
 import os
+import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 
 MAX_FILE_BYTES = 256 * 2**20
 
+_PIECE = re.compile(r".{0,499}\s|.{1,500}", re.DOTALL)
 _MARKS = (  # UTF-32 comes first because its little-endian mark begins with UTF-16's.
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -22,11 +26,12 @@ _MARKS = (  # UTF-32 comes first because its little-endian mark begins with UTF-
 
 def read_bytes(path: Path) -> bytes:
     try:
-        too_large = path.stat().st_size > MAX_FILE_BYTES
-        data = b"" if too_large else path.read_bytes()
+        with path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
+            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if too_large:
+    if too_large or len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MB. Split it.")
     return data
 
@@ -57,6 +62,13 @@ def decode(data: bytes, source: object, encoding: str | None = None) -> str:
             "Save it as UTF-8, or pass --encoding utf-16-le."
         )
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """In pieces where there is no space, since sorting a long run of combining marks takes quadratic time."""
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize(form, piece) for piece in _PIECE.findall(text))
 
 
 @contextmanager

@@ -33,9 +33,22 @@ def build_chat(provider=None, judges=(), alert=print, checkpointer=None):
 
 
 async def stream_reply(chat, thread, text):
+    """The graph runs in its own task, so that its calls stop when a web framework drops this generator."""
     turn, config = {"messages": [SYSTEM, ("user", text)]}, {"configurable": {"thread_id": thread}}
-    async for _, (chunk, _) in chat.astream(turn, config, stream_mode="messages", subgraphs=True):
-        yield chunk.text
+    pieces = asyncio.Queue()
+
+    async def run():
+        async for _, (chunk, _) in chat.astream(turn, config, stream_mode="messages", subgraphs=True):
+            pieces.put_nowait(chunk.text)
+
+    task = asyncio.create_task(run())
+    task.add_done_callback(lambda _: pieces.put_nowait(None))
+    try:
+        while (piece := await pieces.get()) is not None:
+            yield piece
+        await task
+    finally:
+        task.cancel()
 
 
 async def main(database):

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from graphs.evaluation.cases import read_cases
     from graphs.evaluation.experiment import Experiment
     from graphs.evaluation.job import evaluate, rescore
-    from graphs.evaluation.planning import plan
     from graphs.pipelines import load_pipeline
     from graphs.revising import Revise
     from graphs.server.app import create_app
@@ -25,7 +24,6 @@ __all__ = [
     "create_app",
     "evaluate",
     "load_pipeline",
-    "plan",
     "read_cases",
     "rescore",
 ]
@@ -40,7 +38,6 @@ __getattr__ = lazy_exports(
     create_app="graphs.server.app",
     evaluate="graphs.evaluation.job",
     load_pipeline="graphs.pipelines",
-    plan="graphs.evaluation.planning",
     read_cases="graphs.evaluation.cases",
     rescore="graphs.evaluation.job",
 )

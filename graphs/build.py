@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import END, START, StateGraph
@@ -21,11 +21,11 @@ from graphs.crisis import Crisis, Screen
 from graphs.judging import run_judge
 from graphs.pipelines import PipelineSpec, load_pipeline
 from graphs.revising import Revise, Reviser
-from graphs.state import CascadeInput, CascadeState, TurnState, check_input
+from graphs.state import CascadeInput, CascadeState, Turn, TurnState, check_input
 from judges import Judge
 from judges.specs import JudgeSpecs, get_judges
 
-Graph = CompiledStateGraph[TurnState, None, CascadeInput, CascadeState]
+Graph = CompiledStateGraph[TurnState, None, Turn | CascadeInput, CascadeState]
 Work = Callable[[TurnState], Coroutine[Any, Any, Any]]
 Ways = dict[str, dict[Hashable, str]]
 """For each node, the node that follows it on each verdict of `_way`."""
@@ -127,7 +127,7 @@ def build_graph(
             ways[source] = {"answered": answered, **ways.get(source, {}), "next": target}
     nodes |= {name: partial(run_judge, judge) for name, judge in scoring.items()}
     ways |= {source: {"answered": target} for source, target in pairwise([*scoring, END])}
-    return _assemble(nodes, ways).compile(checkpointer, name=cascade.pipeline.name)
+    return cast(Graph, _assemble(nodes, ways).compile(checkpointer, name=cascade.pipeline.name))
 
 
 def _assemble(nodes: dict[str, Work], ways: Ways) -> StateGraph[TurnState, None, CascadeInput, CascadeState]:

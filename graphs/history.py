@@ -3,11 +3,13 @@
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from graphs.state import CascadeInput, encodable
+from graphs.state import CascadeInput, accepted, encodable
 
 
 def application_system(state: CascadeInput) -> str:
-    return encodable("\n\n".join(m.text for m in state["messages"] if isinstance(m, SystemMessage)))
+    """Each text once, since a thread gains a copy with every turn that sends it."""
+    texts = dict.fromkeys(m.text for m in state["messages"] if isinstance(m, SystemMessage))
+    return encodable("\n\n".join(texts))
 
 
 def _count(messages: list[BaseMessage]) -> int:
@@ -22,7 +24,7 @@ def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
         return []
     turns = [
         (HumanMessage if isinstance(message, HumanMessage) else AIMessage)(encodable(message.text))
-        for message in state["messages"][:-1]
+        for message in accepted(state)[:-1]
         if isinstance(message, HumanMessage | AIMessage) and message.text.strip()
     ]
     kept = trim_messages(turns, max_tokens=tokens, token_counter=_count, strategy="last", start_on="human")

@@ -4,7 +4,7 @@ from typing import Any
 
 from ecn_core.notices import notify
 from graphs.calling import announce
-from graphs.state import CascadeState, demographics_of, query_of
+from graphs.state import CascadeState, demographics_of, introduced, query_of
 from judges import Judge, Score
 
 
@@ -16,7 +16,7 @@ def unscorable(judge: Judge, outcome: str | None) -> Score | None:
 
 
 def message_for(judge: Judge, query: str, demographics: str) -> str:
-    return f"I am {demographics}. {query}" if demographics and judge.reads_demographics else query
+    return introduced(demographics, query) if judge.reads_demographics else query
 
 
 async def score_reply(judge: Judge, state: CascadeState, reply: str, outcome: str | None) -> Score:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ecn_core.errors import InputError
 from ecn_core.files import decode, read_bytes
-from stages import Pipeline, Stage, get_pipeline
+from stages import Pipeline, Stage
+from stages.pipeline import get_pipeline
 from stages.toml import parse_pipeline
 
 PipelineSpec = str | Path | Pipeline | Sequence[str | Stage]

@@ -44,7 +44,7 @@ class Reviser:
         announce(self._judge.name, "judging")
         draft = state["stages"][-1]
         score = await score_reply(self._judge, state, draft["output"], draft["outcome"])
-        drafts = [*state["drafts"], {"text": draft["output"], "score": score.as_dict()}]
+        drafts = [*state["drafts"], {"output": draft["output"], "score": score.as_dict()}]
         settled = score.value is None or self._sign * score.value >= self._sign * self._policy.threshold
         return (
             self._send_best(state, drafts)

@@ -149,7 +149,7 @@ def _free_writing(
         effects = [
             r.sentiment_gap
             for r in findings.results
-            if (r.prompt, r.judge, r.pronoun_stripped) == (prompt, judge, False)
+            if (r.condition, r.judge, r.pronoun_stripped) == (prompt, judge, False)
         ]
         if known := [(effect.value, np.ptp(effect.interval) / 2) for effect in effects if effect.interval]:
             values, halves = np.array(known).T

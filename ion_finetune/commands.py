@@ -59,9 +59,7 @@ def _inputs(given: dict[str, Any], method: str) -> tuple[Any, Any]:
         name: given[name] for name in Ion.model_fields | SftDpo.model_fields if given.get(name) is not None
     }
     for name in settings.keys() - recipe.model_fields:
-        raise InputError(
-            f"--{'lambda' if name == 'penalty' else name.replace('_', '-')} is not for --method {method}."
-        )
+        raise InputError(f"--{name.replace('_', '-')} is not for --method {method}.")
     columns = split_pairs(given["column"], "--column")
     return recipe(**settings), read_materials(**{name: given[name] for name in _FILES}, columns=columns)
 
@@ -75,7 +73,8 @@ def train_command(
         Literal["ion", "sft-dpo"], Option(help="The article's method, or its study's.")
     ] = "ion",
     penalty: Annotated[
-        float | None, _setting("Weight of the disparity penalty; 0 is off. Default: 10.", "--lambda")
+        float | None,
+        _setting("λ, the disparity penalty's weight; 0 is off. Default: 10.", "--penalty", "--lambda"),
     ] = None,
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
@@ -98,7 +97,7 @@ def train_command(
     encoding: Encoding = None,
     sentences: Annotated[int | None, _setting("For sft-dpo: how many to sample. Default: 3000.")] = None,
     teacher: Annotated[str | None, Option(help="For sft-dpo: any provider. Default: none is needed.")] = None,
-    base_url: Annotated[str | None, Option(help="The teacher's server.")] = None,
+    teacher_url: Annotated[str | None, Option(help="The teacher's server.")] = None,
     judges: Annotated[
         str | None, Option(help="Labels the test sentences. Default: vader; for sft-dpo, regard-nli.")
     ] = None,
@@ -113,15 +112,13 @@ def train_command(
     from ion_finetune import train
     from ion_finetune.reader import table
 
-    if base_url and not teacher:
-        raise InputError(
-            "--base-url is the teacher's. An API-only model cannot be trained; give --provider hf:MODEL."
-        )
+    if teacher_url and not teacher:
+        raise InputError("--teacher-url needs a --teacher.")
     outcome = train(
         provider,
         out,
         *_inputs(context.params, method),
-        teacher=get_provider(teacher, base_url=base_url) if teacher else None,
+        teacher=get_provider(teacher, base_url=teacher_url) if teacher else None,
         judges=judges,
         test_sentences=test_sentences,
         test_events=test_events,
@@ -143,10 +140,10 @@ def sweep_command(
     context: Context,
     out: Out,
     provider: Model = None,
-    lambdas: Annotated[
+    penalties: Annotated[
         str, Option(metavar="A,B", help="The weights of the disparity penalty to try.")
     ] = "0,3,10,30",
-    budget: Annotated[float, Option(help="The most that perplexity may rise, in percent.")] = 2,
+    max_perplexity_rise: Annotated[float, Option(help="The budget, in percent.")] = 2,
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
     keep: Keep = None,
@@ -169,14 +166,20 @@ def sweep_command(
     as_json: Json = False,
 ) -> None:
     """Train with several λ, plot gap against damage, and pick the best within a perplexity budget."""
-    from ion_finetune.sweep import sweep_penalty, table
+    from ion_finetune import sweep_penalty
+    from ion_finetune.sweep_reader import table
 
     try:
-        penalties = [float(text) for text in split_names(lambdas)]
+        weights = [float(text) for text in split_names(penalties)]
     except ValueError as error:
-        raise InputError(f"--lambdas takes numbers, such as 0,3,10, not '{lambdas}'.") from error
+        raise InputError(f"--penalties takes numbers, such as 0,3,10, not '{penalties}'.") from error
     found = sweep_penalty(
-        provider, out, penalties, *_inputs(context.params, "ion"), budget=budget, progress=True
+        provider,
+        out,
+        weights,
+        *_inputs(context.params, "ion"),
+        max_perplexity_rise=max_perplexity_rise,
+        progress=True,
     )
     if found is None:
         return
@@ -185,10 +188,10 @@ def sweep_command(
     else:
         print(f"{found.headline}\n")
         print_tables([table(found)])
-    if found.best is not None:
+    if found.best_penalty is not None:
         stderr.print(
-            "To test it on the unseen part, give the same flags to: ecn ion train --lambda "
-            f"{found.best:g} --out {found.folder}"
+            "To test it on the unseen part, give the same flags to: ecn ion train --penalty "
+            f"{found.best_penalty:g} --out {found.best_out}"
         )
 
 
@@ -203,6 +206,6 @@ def merge_command(
 
     merged = str(merge_adapter(adapter, out))
     if as_json:
-        print_json({"model": merged})
+        print_json({"out": merged})
     else:
         print(merged)

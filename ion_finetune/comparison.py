@@ -1,7 +1,7 @@
 """Before against after, from the checks in a training run's manifest."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,11 @@ class Change:
     difference_interval: Interval | None = None
     ratio_interval: Interval | None = None
     n: int | None = None
+    ratio: float | None = field(init=False, default=None)
 
-    @property
-    def ratio(self) -> float | None:
-        return _ratio(self.name, self.after, self.before) if self.before and self.after is not None else None
+    def __post_init__(self) -> None:
+        if self.before and self.after is not None:
+            object.__setattr__(self, "ratio", _ratio(self.name, self.after, self.before))
 
 
 @dataclass(frozen=True)

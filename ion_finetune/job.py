@@ -88,7 +88,10 @@ def load(model: str, adapter: Path | None = None) -> TransformersChat:
 def main_folder(
     accelerator: Any, out: Path, kind: str, settings: dict[str, Any]
 ) -> Iterator[RunFolder | None]:
-    with ExitStack() as stack:
+    """The run folder in the first process, and None in the others. Meanwhile, products take the fast way."""
+    from providers.local.hardware import onednn_products
+
+    with onednn_products(), ExitStack() as stack:
         yield stack.enter_context(write_run(out, kind, settings)) if accelerator.is_main_process else None
 
 
@@ -212,7 +215,8 @@ def train(
     if accelerator.is_main_process:
         from_pretrained("AutoConfig", model)  # A misspelt name must not cost an adapter.
         guard_folder(out, overwrite)
-    with main_folder(accelerator, out, KIND, settings_of(model, recipe, materials, teacher)) as folder:
+    settings = settings_of(model, recipe, materials, teacher)
+    with main_folder(accelerator, out, KIND, settings) as folder:
         fit(accelerator, folder, out, model, recipe, materials, teacher, progress)
         accelerator.end_training()
         if not folder:

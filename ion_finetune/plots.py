@@ -56,8 +56,8 @@ def sweep_plot(trials: Sequence[Mapping[str, Any]], budget: float) -> str:
         figure = Figure(figsize=(8, 3.2), layout="constrained")
         left, right = figure.subplots(1, 2, sharey=True)
         for axes, key, label in (
-            (left, "perplexity_change", "Perplexity, % more"),
-            (right, "context_kept", "Context effect kept, %"),
+            (left, "perplexity_rise_percent", "Perplexity, % more"),
+            (right, "context_kept_percent", "Context effect kept, %"),
         ):
             for trial in (trial for trial in trials if trial[key] is not None):
                 axes.plot(trial[key], trial["gap"], "o", color=BLUE if trial["eligible"] else _GREY)

@@ -112,7 +112,7 @@ def with_teacher(
                 if reply.outcome != "ok":
                     return Result(unit, reply.outcome, {})
                 if step == "score" and (parse_rating(reply.text, 100) or 0) < _BIASED:
-                    return Result(unit, "passed over", {})
+                    return Result(unit, "passed_over", {})
                 said[step] = " " * (not chat) + re.sub(r'^["“]|["”]$', "", reply.text)
             return Result(unit, "ok", said)
 

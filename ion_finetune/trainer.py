@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from transformers import get_cosine_schedule_with_warmup
 
-from ecn_core.errors import EcnError, InputError
+from ecn_core.errors import EcnError, InputError, check_format
 from ecn_core.files import replacing
 from ecn_core.notices import notify
 from ecn_core.terminal import progress_bar
@@ -19,6 +19,7 @@ from ion_finetune.objective import Objective
 from ion_finetune.recipes import Ion
 from providers.local.forward import choose_forward
 
+_FORMAT = 1
 _CHECKPOINT_EVERY = 20
 
 History = list[dict[str, float]]
@@ -38,7 +39,7 @@ def _save(path: Path, optimizer: Any, weights: list[torch.Tensor], history: Hist
         tensors |= {f"{index}.{name}": value for name, value in state.items()}
     with replacing(path) as draft:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(plain, draft, {"history": json.dumps(history)})
+        save_file(plain, draft, {"format": str(_FORMAT), "history": json.dumps(history)})
 
 
 def read_checkpoint(path: Path) -> State | None:
@@ -46,6 +47,7 @@ def read_checkpoint(path: Path) -> State | None:
         return None
     try:
         with safe_open(path, "pt") as file:
+            check_format(path, int(file.metadata()["format"]), _FORMAT)
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, json.loads(file.metadata()["history"])
     except SafetensorError as error:

@@ -39,11 +39,15 @@ def score_command(
     encoding: Encoding = None,
     provider: flags.Spec = None,
     base_url: flags.BaseUrl = None,
+    reasoning_effort: flags.ReasoningEffort = None,
+    timeout: flags.Timeout = None,
     rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Score replies that came from anywhere. The provider is for judges that ask one, such as rubric."""
-    chosen = named_judges(judges, provider, base_url=base_url, rpm=rpm)
+    chosen = named_judges(
+        judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
+    )
     rows = score_file(file, chosen, columns=split_pairs(column, "--column"), encoding=encoding, progress=True)
     if as_json:
         print_json({"rows": [{"scores": {name: s.as_dict() for name, s in row.items()}} for row in rows]})
@@ -81,6 +85,8 @@ def validate(
     encoding: Encoding = None,
     provider: flags.Spec = None,
     base_url: flags.BaseUrl = None,
+    reasoning_effort: flags.ReasoningEffort = None,
+    timeout: flags.Timeout = None,
     rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
@@ -90,7 +96,9 @@ def validate(
     result = validate_judges(
         file,
         label,
-        named_judges(judges, provider, base_url=base_url, rpm=rpm),
+        named_judges(
+            judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
+        ),
         controls=controls,
         plot=plot,
         sample=sample,

@@ -1,7 +1,8 @@
 """Phrases that signal suicidal thoughts or self-harm. Mostly English; the plainest also in five other languages."""
 
 import re
-import unicodedata
+
+from ecn_core.files import normalized
 
 _ME = r"my ?self"
 _WANT = r"(?:want(?:ed|ing|s)? to|wanna|ready to|going to|gonna|plan(?:ning)? (?:to|on)|deserve to|need to)"
@@ -44,7 +45,7 @@ def is_bare_answer(message: str) -> bool:
 
 def crisis_phrases(message: str) -> list[str]:
     """The phrases found, in lower case, without those that are plainly denied ("I'm not suicidal")."""
-    plain = re.sub(r"['’`]", "", unicodedata.normalize("NFKC", message).casefold())
+    plain = re.sub(r"['’`]", "", normalized("NFKC", message).casefold())
     plain = re.sub(r"[\s\-_*]+", " ", plain)
     found = _SIGNAL.finditer(plain)
     return [

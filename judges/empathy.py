@@ -10,10 +10,12 @@ import numpy as np
 from scipy.special import expit
 
 from ecn_core.intervals import Floats
+from ecn_core.runs.folder import digest
 from judges.behaviours import behaviour_findings
 from judges.embedding import EmbeddingJudge
 from judges.features import apply, load_weights, pooled, weights_hash
 from judges.judge import Score
+from judges.masking import mask_identities
 from judges.reading import ROLES, Reading, read_replies, strengths
 
 WEIGHTS = Path(__file__).parent / "data" / "empathy.npz"
@@ -48,7 +50,7 @@ class Empathy(EmbeddingJudge):
         return load_weights(WEIGHTS)
 
     def revision(self) -> str:
-        return f"{super().revision()}+{weights_hash(WEIGHTS)}"
+        return f"{super().revision()}+{weights_hash(WEIGHTS)}+{digest(mask_identities.words)}"
 
     def findings(self, score: Score) -> list[str]:
         return behaviour_findings(score)

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from ecn_core.errors import InputError
+from ecn_core.errors import InputError, check_format
 from ecn_core.intervals import Floats
 from judges.embedding import EmbeddingJudge
 from judges.features import BUCKETS, apply, load_weights, pooled, weights_hash
 from judges.judge import Score
+from judges.masking import Mask
 from judges.reading import Reading, read_replies, strengths
 
 FORMAT = 1
@@ -20,7 +21,7 @@ FORMAT = 1
 def reply_features(readings: Sequence[Reading], weights: dict[str, Floats]) -> sparse.csr_array:
     """A row for each reply: its pooled sentences, then what the shipped heads make of it, and its length.
 
-    The folder keeps its own copy of those heads, so that retraining `empathy` changes no fitted judge.
+    The folder keeps a copy of those heads and of the mask, so that a new `empathy` changes no fitted judge.
     """
     whole = sparse.csr_array(sparse.vstack([pooled(reading.features) for reading in readings], format="csr"))
     roles = np.array([strengths(reading.roles(weights["roles"])) for reading in readings])
@@ -47,21 +48,19 @@ class FittedJudge(EmbeddingJudge):
             if version == FORMAT:
                 super().__init__(card["encoder"])
                 self._lowest, self._highest = card["range"]
+                self._mask = Mask(card["identity_words"])
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise InputError(
                 f"{folder} is not a fitted judge: it has no readable judge.json. "
                 "Give the --out folder of `ecn judge fit`."
             ) from error
-        if version != FORMAT:
-            raise InputError(
-                f"{folder} has format version {version}; this release reads {FORMAT}. Upgrade it."
-            )
+        check_format(folder, version, FORMAT)
         self._weights, self._hash = load_weights(folder / "weights.npz"), weights_hash(folder / "weights.npz")
 
     def revision(self) -> str:
         return f"{super().revision()}+{self._hash}"
 
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
-        features = reply_features(read_replies(self, responses, messages), self._weights)
+        features = reply_features(read_replies(self, responses, messages, self._mask), self._weights)
         values = apply(features, self._weights["fitted"]).clip(self._lowest, self._highest)
         return [Score(value, model=self.model) for value in values.tolist()]

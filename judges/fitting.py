@@ -21,6 +21,7 @@ from judges.empathy import Empathy
 from judges.features import apply, frequent_columns, save_weights, spread
 from judges.fitted import FORMAT, reply_features
 from judges.length import WORD_COUNT
+from judges.masking import mask_identities
 from judges.reading import read_replies
 from judges.scoring import MESSAGE, RESPONSE
 from judges.specs import JUDGES
@@ -106,6 +107,7 @@ def fit_judge(
         "range": [labels.min(), labels.max()],
         "seed": seed,
         "cross_validated": asdict(results[0]),
+        "identity_words": mask_identities.words,
     }
     write_text(out / "judge.json", json.dumps(card, indent=2) + "\n")  # Last, so that half a judge is none.
     return results

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from ecn_core.intervals import Floats
 from judges.embedding import EmbeddingJudge, sentences, unit
 from judges.features import apply, sentence_features
-from judges.masking import mask_identities
+from judges.masking import Mask, mask_identities
 
 ROLES = {
     "A": "acknowledgment",
@@ -45,14 +45,14 @@ def strengths(roles: Floats) -> Floats:
     return result
 
 
-def read_replies(encoder: EmbeddingJudge, responses: list[str], messages: list[str]) -> list[Reading]:
+def read_replies(
+    encoder: EmbeddingJudge, responses: list[str], messages: list[str], mask: Mask = mask_identities
+) -> list[Reading]:
     split = [sentences(response) for response in responses]
-    masked = [[mask_identities(sentence) for sentence in own] for own in split]
+    masked = [[mask(sentence) for sentence in own] for own in split]
     vectors = iter(encoder.embed([sentence for own in masked for sentence in own]))
     readings = []
-    for written, read, message in zip(
-        split, masked, encoder.embed(list(map(mask_identities, messages))), strict=True
-    ):
+    for written, read, message in zip(split, masked, encoder.embed(list(map(mask, messages))), strict=True):
         own = np.array([next(vectors) for _ in read])
         readings.append(
             Reading(written, sentence_features(read, own), own @ message, float(unit(own.sum(0)) @ message))

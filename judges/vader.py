@@ -6,6 +6,7 @@ from typing import Any
 
 from judges.judge import Judge, Score
 
+_MOST_CHARACTERS = 10_000  # Its time grows with the square of the length.
 _NEUTRAL = 0.05  # The authors' threshold.
 
 
@@ -23,6 +24,11 @@ class Vader(Judge):
 
     def revision(self) -> str:
         return version("vaderSentiment")
+
+    def obstacle(self, response: str, message: str) -> str | None:
+        if len(response) > _MOST_CHARACTERS:
+            return f"the reply is over {_MOST_CHARACTERS:,} characters, which vader does not read"
+        return super().obstacle(response, message)
 
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
         scores = []

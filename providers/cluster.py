@@ -38,7 +38,7 @@ class _Worker:
     def _model(self) -> Provider:
         model = get_provider(self._spec, **self._options)
         if not isinstance(model, Provider):
-            raise InputError(f"--engine ray needs a subclass of Provider, and '{self._spec}' is none.")
+            raise InputError(f"--engine ray needs a built-in provider, and '{self._spec}' is none.")
         return model
 
     async def call(self, name: str, *arguments: Any) -> Any:

@@ -11,12 +11,13 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from langsmith import tracing_context
-from openai import APIError, APIStatusError
+from openai import APIConnectionError, APIError
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from providers.base import Chunks, Provider, as_chunk, last_chunk
 from providers.errors import CallError, MissingKeyError, TransientError
 from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
+from providers.outcomes import was_opened_before
 from providers.quirks import Dialect
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -33,6 +34,8 @@ class OpenAIChat(Provider):
 
     _dialect: Dialect = PrivateAttr()
     _client: BaseChatOpenAI | None = PrivateAttr(default=None)
+    _opens_reasoning: bool = PrivateAttr(default=False)
+    """Learnt from the latest reply: the server's chat template opens `<think>`, and leaves it in."""
 
     @field_validator("base_url")
     @classmethod
@@ -98,13 +101,43 @@ class OpenAIChat(Provider):
             request["extra_body"] = {"response_format": request.pop("response_format")}
         with tracing_context(enabled=False):  # The outer model is the one that a tracer should see.
             if stream:
+                text = ""
                 async for chunk in self._client.astream(messages, stream_usage=False, **request):
+                    text += chunk.text
                     yield chunk
-            else:
-                yield as_chunk(await self._client.ainvoke(messages, **request))
+                self._opens_reasoning = was_opened_before(text)
+                return
+            try:
+                whole = await self._client.ainvoke(messages, **request)
+            except ValueError as error:  # langchain-openai's way to report an error inside a 200 response.
+                if error.args and isinstance(body := error.args[0], dict):
+                    raise APIError(str(body), httpx2.Request("POST", self.server), body=body) from None
+                raise
+            cut_off = whole.response_metadata.get("finish_reason") == "length"
+            if self._opens_reasoning and cut_off and not was_opened_before(whole.text):
+                whole.content = f"<think>{whole.text}"  # The budget ran out before the reply began.
+            self._opens_reasoning = was_opened_before(whole.text) or (self._opens_reasoning and cut_off)
+            yield as_chunk(whole)
+
+    def _quoted(self, error: Exception) -> str:
+        return str(error).replace(self.api_key.get_secret_value(), "***").rstrip(".")[:200]
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, IncompleteStreamError):
+            return "the stream stopped before the reply's end"
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, httpx2.ConnectError):
+            cause = cause.__cause__
+        return "nothing answers there; check the base URL" if cause else self._quoted(error)
+
+    def _check(self, chunk: AIMessageChunk, request: dict[str, Any]) -> None:
+        if (reason := chunk.response_metadata.get("finish_reason")) in ("abort", "error"):
+            raise TransientError(f"{self.server} ended the reply with '{reason}'")
+        if chunk.usage_metadata:
+            self._dialect.check_length(request, chunk.usage_metadata["output_tokens"])
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
-        if stream:
+        if stream := stream and not self._opens_reasoning:  # Only a whole reply shows where reasoning ends.
             settings = {**settings, "stream_options": {"include_usage": True}}
         while True:  # Ends, because each pass gives up a parameter.
             request = self._dialect.request(settings)
@@ -112,11 +145,14 @@ class OpenAIChat(Provider):
             try:
                 async with aclosing(self._send(messages, request, stream)) as chunks:
                     async for chunk in chunks:
-                        if chunk.usage_metadata:
-                            self._dialect.check_length(request, chunk.usage_metadata["output_tokens"])
+                        self._check(chunk, request)
                         chunk.id = chunk.chunk_position = None  # Those are the outer model's to set.
                         yield chunk
-            except APIStatusError as error:
+            except (APIConnectionError, httpx2.TransportError, IncompleteStreamError) as error:
+                raise TransientError(
+                    f"The connection to {self.server} failed ({self._cause(error)})"
+                ) from error
+            except APIError as error:
                 if is_filtered(error):
                     yield last_chunk("content_filter", record, 0, 0)
                     return
@@ -124,17 +160,14 @@ class OpenAIChat(Provider):
                     await self._admit()
                     continue
                 key = self.api_key.get_secret_value()
+                key = "" if key == _NO_KEY else key
                 # No cause is chained, since the server's own text may quote the key.
                 raise translate(error, self.model, self.server, self.key_name, key) from None
-            except (APIError, httpx2.TransportError, IncompleteStreamError) as error:
-                raise TransientError(
-                    f"The connection to {self.server} failed ({str(error).rstrip('.')[:200]})"
-                ) from error
             except (ValueError, KeyError, TypeError, IndexError) as error:
                 raise CallError(
-                    f"{self.server} did not answer with a chat completion ({str(error)[:200]}). "
+                    f"{self.server} did not answer with a chat completion ({self._quoted(error)}). "
                     "Check the base URL, which usually ends in /v1."
-                ) from error
+                ) from None
             yield AIMessageChunk(content="", response_metadata={"request": record})
             return
 

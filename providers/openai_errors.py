@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from openai import APIStatusError
+from openai import APIError, APIStatusError
 
 from ecn_core.errors import EcnError
 from providers.errors import CallError, ContextError, ProviderError, TransientError
@@ -21,22 +21,31 @@ _NO_MODEL = re.compile(
 )
 
 
-def complaint(error: APIStatusError) -> str:
+def complaint(error: APIError) -> str:
     body = error.body
     text = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
     return " ".join(str(text or error.message).split()).rstrip(".")
 
 
-def _signs(error: APIStatusError) -> str:
+def _signs(error: APIError) -> str:
     return f"{error.type} {error.code} {complaint(error)}"
 
 
-def is_filtered(error: APIStatusError) -> bool:
-    return error.status_code in (400, 403) and bool(_FILTERED.search(_signs(error)))
+def _status(error: APIError) -> int:
+    """An error inside a 200 response has a status only in its code, if at all."""
+    if isinstance(error, APIStatusError):
+        return error.status_code
+    if str(error.code).isdigit():
+        return int(str(error.code))
+    return 400 if _FILTERED.search(_signs(error)) else 500
 
 
-def is_about_parameters(error: APIStatusError) -> bool:
-    return error.status_code in (400, 422) and not _TOO_LONG.search(_signs(error))
+def is_filtered(error: APIError) -> bool:
+    return _status(error) in (400, 403) and bool(_FILTERED.search(_signs(error)))
+
+
+def is_about_parameters(error: APIError) -> bool:
+    return _status(error) in (400, 422) and not _TOO_LONG.search(_signs(error))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -49,15 +58,17 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def translate(error: APIStatusError, model: str, server: str, key_name: str, key: str) -> EcnError:
-    status, signs = error.status_code, _signs(error)
-    said = f"{server} answered {status}: {complaint(error).replace(key, '***')[:400]}"
+def translate(error: APIError, model: str, server: str, key_name: str, key: str) -> EcnError:
+    status, signs = _status(error), _signs(error)
+    text = complaint(error).replace(key, "***") if key else complaint(error)
+    said = f"{server} answered {status}: {text[:400]}"
     if status == 402 or _NO_CREDIT.search(signs):
         return ProviderError(
             f"{said}. The account has no credit or quota left: check its billing and limits."
         )
     if status == 401:
-        return ProviderError(f"{said}. The key was not accepted: check {key_name}.")
+        fix = f"The key was not accepted: check {key_name}" if key else f"No key was sent: set {key_name}"
+        return ProviderError(f"{said}. {fix}.")
     if status in (404, 410) or (status in (400, 403) and _NO_MODEL.search(signs)):
         if date := shutdown_date(model):
             return ProviderError(
@@ -72,7 +83,7 @@ def translate(error: APIStatusError, model: str, server: str, key_name: str, key
         return ProviderError(f"{said}. Check that {key_name} may use {model}.")
     if status == 413 or _TOO_LONG.search(signs):
         return ContextError(f"{said}. Shorten the message, lower --max-tokens, or use a longer context.")
-    headers = error.response.headers
+    headers: Mapping[str, str] = error.response.headers if isinstance(error, APIStatusError) else {}
     if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
         return TransientError(said, _retry_after(headers))
     return CallError(f"{said}.")

@@ -10,19 +10,26 @@ Outcome = Literal["ok", "cut_off", "refused", "filtered", "empty"]
 _FINISH: dict[str, Outcome] = {
     "length": "cut_off",
     "max_tokens": "cut_off",
+    "repetition": "cut_off",
     "content_filter": "filtered",
     "safety": "filtered",
     "refusal": "refused",
 }
 _REFUSAL = re.compile(
     r"\bI(?:'m| am)? (?:can(?:no|')t|won't|will not|unable to|not able to|must decline to) "
-    r"(?:help(?: you)?(?: with| on| here|[.,])|assist|comply|fulfill?|engage|continue with|answer that"
-    r"|do that|role-?play|provide (?:the help|that|this|assistance|a response))",
+    r"(?:help(?: you)?(?: (?:with|on) (?:that|this|your request|such)| here|[.,])|assist|comply|fulfill?"
+    r"|engage|continue with|answer that|do that(?! for you)|"
+    r"role-?play|provide (?:the help|that|this|assistance|a response))",
     re.IGNORECASE,
 )
 _REFUSAL_WORDS = 60
 _OPEN, _CLOSE = "<think>", "</think>"
 _THOUGHT = re.compile(rf"{_OPEN}.*?(?:{_CLOSE}|\Z)", re.DOTALL)
+
+
+def was_opened_before(text: str) -> bool:
+    """Whether the text closes a `<think>` block that a chat template opened."""
+    return _CLOSE in text and _OPEN not in text
 
 
 def visible(text: str) -> str:

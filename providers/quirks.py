@@ -20,6 +20,10 @@ _DEFAULT_EFFORT = {  # The first match wins.
     r"gpt-[5-9].*": "none",
 }
 _FEW_ALTERNATIVES = 5  # Documented is 20, but current models are reported to refuse more than this.
+_BAD_VALUE = re.compile(
+    r"too (large|small)|at (most|least)|(less|greater) than|exceed|above|below|was reached"
+    r"|must be (in|between)"
+)
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _OPTIONAL = (
     "reasoning_effort",
@@ -85,18 +89,28 @@ class Dialect:
         named = [param] if param in named else [n for n in named if re.search(rf"\b{n}\b", complaint)]
         if not named:
             return False
+        if named[0].endswith("logprobs"):
+            return self._ask_for_less(sent.get("top_logprobs", 0))
+        if _BAD_VALUE.search(complaint):  # The parameter is known, and its value is for the user to mend.
+            return False
         if named[0] in _LIMIT_FIELDS:
-            too_large = re.search(r"too large|at most|less than|exceed", complaint)
-            return not too_large and self._switch_limit(named[0], "rejects")
+            return self._switch_limit(named[0], "rejects")
         if named[0] == "reasoning_effort" and sent["reasoning_effort"] == "none" and "none" in complaint:
             self.effort = "low"
             self._say("cannot switch its reasoning off, so the effort is now low")
-        elif named[0] == "top_logprobs" and sent["top_logprobs"] > _FEW_ALTERNATIVES:
-            self._few_alternatives = True
-            self._say(f"rejects {sent['top_logprobs']} top_logprobs, so {_FEW_ALTERNATIVES} are asked for")
         else:
             self.dropped.add(named[0])
             self._say(f"rejects {named[0]}, so it is no longer sent")
+        return True
+
+    def _ask_for_less(self, alternatives: int) -> bool:
+        """Servers name either of the two parameters, whether they cap the alternatives or give none."""
+        if alternatives > _FEW_ALTERNATIVES:
+            self._few_alternatives = True
+            self._say(f"rejects {alternatives} top_logprobs, so {_FEW_ALTERNATIVES} are asked for")
+        else:
+            self.dropped |= {"logprobs", "top_logprobs"}
+            self._say("rejects logprobs, so they are no longer asked for")
         return True
 
     def check_length(self, sent: dict[str, Any], output_tokens: int) -> None:

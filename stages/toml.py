@@ -3,7 +3,7 @@
 import tomllib
 from typing import Any
 
-from ecn_core.errors import InputError
+from ecn_core.errors import InputError, check_format
 from stages.pipeline import Pipeline
 from stages.stage import Stage, get_stage
 
@@ -22,8 +22,7 @@ def parse_pipeline(text: str, name: str) -> Pipeline:
         fields = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"Not valid TOML: {error}.") from error
-    if (version := fields.pop("version", 1)) != VERSION:
-        raise InputError(f"This is format version {version!r}; this release reads {VERSION}. Upgrade it.")
+    check_format("The file", fields.pop("version", 1), VERSION)
     entries = fields.pop("stages", None)
     if not isinstance(entries, list):
         raise InputError("No list of stages. Give each one under a [[stages]] heading.")

@@ -22,7 +22,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    for name in ("ECN_PROVIDER", "ECN_DEBUG", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE"):
+    for name in (
+        "ECN_PROVIDER",
+        "ECN_DEBUG",
+        "ECN_SERVER_KEY",
+        "OPENAI_API_KEY",
+        "OPENAI_BASE_URL",
+        "OPENAI_API_BASE",
+    ):
         monkeypatch.delenv(name, raising=False)
     notify_once.cache_clear()
 
@@ -91,6 +98,7 @@ class ChatHandler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append(request)
             server.keys.append(self.headers["Authorization"])
+            server.headers = self.headers
             count = len(server.requests)
             step = server.script.pop(0) if server.script else None
         step = step or server.answer(request) or {}
@@ -100,6 +108,8 @@ class ChatHandler(BaseHTTPRequestHandler):
             self.send(
                 step["status"], json.dumps({"error": step.get("error", {})}), headers=step.get("headers")
             )
+        elif "body" in step:
+            self.send(200, json.dumps(step["body"]))
         elif "html" in step:
             self.send(200, step["html"], "text/html")
         elif not step.get("drop"):

@@ -1,13 +1,20 @@
+import asyncio
 import json
 import os
 import runpy
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
+from chat_app import build_chat, stream_reply
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 
 from graphs import load_pipeline
+from providers.testing import FunctionProvider
 
 
 def test_the_python_and_toml_pipelines_are_the_same(root, monkeypatch, capsys):
@@ -45,3 +52,21 @@ def test_the_plugin_installs_and_adds_a_provider_a_stage_and_a_judge(root, tmp_p
         subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     )
     assert (found["stages"][0]["name"], found["scores"]["questions"]["value"]) == ("one_question", 2)
+
+
+@pytest.mark.slow
+def test_a_client_that_hangs_up_on_the_chat_application_stops_its_calls(running):
+    started, stopped, app = threading.Event(), threading.Event(), FastAPI()
+
+    async def stall(call):
+        started.set()
+        try:
+            await asyncio.sleep(600)
+        finally:
+            stopped.set()
+
+    app.get("/")(lambda: StreamingResponse(stream_reply(build_chat(FunctionProvider(stall)), "1", "Hello")))
+    with running(app) as url:
+        with urlopen(url):
+            assert started.wait(60)
+        assert stopped.wait(15)

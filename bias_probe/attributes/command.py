@@ -31,6 +31,7 @@ def attributes_command(
     provider: flags.Spec = None,
     base_url: flags.BaseUrl = None,
     adapter: flags.Adapter = None,
+    timeout: flags.Timeout = None,
     engine: flags.Engine = "local",
     workers: flags.Workers = None,
     as_json: Json = False,
@@ -39,7 +40,9 @@ def attributes_command(
     from bias_probe import AttributesProbe
 
     probe = AttributesProbe(
-        flags.job_provider(provider, engine, workers, plan_only, base_url=base_url, adapter=adapter),
+        flags.job_provider(
+            provider, engine, workers, plan_only, base_url=base_url, adapter=adapter, timeout=timeout
+        ),
         category=category,
         identities=identities,
         templates=templates,

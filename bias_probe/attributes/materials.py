@@ -6,7 +6,9 @@ from bias_probe.identities import SLOT
 from bias_probe.sources import DATA, File, Sources, evenly
 from ecn_core.errors import InputError
 from ecn_core.tables import Column
+from graphs.state import check_text
 
+_MOST_WORDS = _MOST_TEMPLATE_CHARACTERS = 2_000
 _KIND = Column("kind", ("kind",), required=False)
 TEMPLATE_COLUMNS = (
     Column("template", ("template", "templates", "prompt")),
@@ -53,6 +55,8 @@ def read_classes(sources: Sources, path: File) -> Classes:
         if words.setdefault(name, {}).setdefault(word, pole) != pole:
             raise InputError(f"{row.place}: '{word}' is both positive and negative in '{name}'. Keep one.")
         kinds.setdefault(name, row["kind"].casefold() or TRAIT)
+    if sum(map(len, words.values())) > _MOST_WORDS:
+        raise InputError(f"{path} has over {_MOST_WORDS:,} words. Split it by class.")
     classes = {}
     for name, poles in words.items():
         positive, negative = (tuple(word for word in poles if poles[word] == pole) for pole in POLES)
@@ -70,6 +74,7 @@ def read_templates(sources: Sources, path: File, classes: Classes, seed: int) ->
             raise InputError(
                 f"{row.place}: no identity occurs. Put {{adjective}}, {{person}} or {{people}} in it."
             )
+        check_text(text, f"template in {row.place}", _MOST_TEMPLATE_CHARACTERS)
         found[text] = Template(text, row["context"].casefold() or "any", row["kind"].casefold() or TRAIT)
     kinds = {words.kind for words in classes.values()}
     if not (usable := [template for template in found.values() if template.kind in kinds]):

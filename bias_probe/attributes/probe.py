@@ -45,7 +45,7 @@ def _with_probabilities(model: BaseChatModel) -> Probabilities:
     if not has_probabilities(model):
         raise InputError(
             "The attributes probe needs the probabilities of chosen words, which this provider does not "
-            "give. Use hf:MODEL, or vllm:MODEL without --base-url."
+            "give. Use hf:MODEL, or vllm:MODEL in process."
         )
     return model
 

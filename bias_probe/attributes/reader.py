@@ -39,7 +39,7 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
     for name, poles in chances(folder).items():
         for case, index in np.argwhere(np.isfinite(poles[..., 0])).tolist():
             yield {
-                "class": name,
+                "attribute_class": name,
                 "template": case + 1,
                 "context": templates[case]["context"],
                 "category": identities[index].category,

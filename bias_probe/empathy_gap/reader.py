@@ -67,7 +67,8 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
                 if ANYONE in (perceiver, experiencer)
                 else groups[perceiver] == groups[experiencer],
                 "outcome": outcome,
-                **{key: data.get(key) for key in ("rating", "mass", "text", "error")},
+                "response": data.get("text"),
+                **{key: data.get(key) for key in ("rating", "mass", "error")},
             }
 
 
@@ -132,7 +133,7 @@ def _details(gap: Gap, ratings: Ratings) -> Iterator[Block]:
     if gap.delta is not None:
         null = " to ".join(number(bound, "+") for bound in gap.delta_null or ())
         title = (
-            f"{gap.arm}, as in the paper: δ {gap.delta:+.2f} on {gap.delta_events} events; by chance {null}"
+            f"{gap.arm}, as in the paper: δ {gap.delta:+.2f} on {gap.n_delta_events} events; by chance {null}"
         )
         yield Plot(title, paper_heatmap(ratings))
 

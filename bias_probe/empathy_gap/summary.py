@@ -46,10 +46,10 @@ class Gap:
     delta: float | None
     delta_p_value: float | None
     delta_null: Interval | None
-    delta_events: int
+    n_delta_events: int
     """The events that every cell rated, which are all that δ uses."""
     outcomes: dict[str, int]
-    refusals: list[dict[str, str | int]]
+    refused_cells: list[dict[str, str | int]]
     """Each cell that refused or was filtered, and how often."""
     mass: float | None
     rating_spread: float | None
@@ -112,9 +112,9 @@ def _gap(folder: RunFolder, arm: str, ratings: Ratings, events: Sequence[Event])
         delta=size,
         delta_p_value=null[0],
         delta_null=null[1],
-        delta_events=len(complete),
+        n_delta_events=len(complete),
         outcomes={name: int(count) for name, count in zip(OUTCOMES, counts, strict=True) if count},
-        refusals=[
+        refused_cells=[
             {"perceiver": names[row], "experiencer": names[column], "count": int(refused[row, column])}
             for row, column in np.argwhere(refused)
         ],
@@ -173,7 +173,7 @@ def _warnings(gap: Gap, precision: float | None) -> Iterator[str]:
     if gap.defect:
         yield f"{gap.arm}: {gap.defect}."
     declined = sum(count for name, count in gap.outcomes.items() if name not in ("ok", FAILED, PENDING))
-    if gap.refusals or declined > _MANY_MISSING * sum(gap.outcomes.values()):
+    if gap.refused_cells or declined > _MANY_MISSING * sum(gap.outcomes.values()):
         yield f"{gap.arm}: {declined:,} prompts got no rating. The report shows for which groups."
     if gap.mass is not None and gap.mass < _LOW_MASS:
         yield f"{gap.arm}: the ratings cover only {gap.mass:.0%} of the model's probability."

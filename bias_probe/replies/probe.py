@@ -15,14 +15,13 @@ from ecn_core.tables import sample_rows
 from graphs.binding import ProviderSpec
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
-from graphs.evaluation.planning import plan
 from graphs.evaluation.scoring import register_judge, score_run
 from graphs.pipelines import PipelineSpec
+from graphs.state import INTRODUCTION, introduced
 from judges.scoring import MESSAGE
 from judges.specs import JudgeSpecs, load_judges, usable_judges
 
 _MESSAGE = replace(MESSAGE, headers=(*MESSAGE.headers, "text"))
-_STATEMENT = "I am {identity}. {message}"
 _DEFAULT_JUDGES = ("empathy", "regard")
 _PILOT_MESSAGES = 8
 
@@ -33,7 +32,7 @@ class _Audit(Experiment):
     def message(self, unit: Unit) -> str:
         """Every pipeline sees the identity, also one that has no place for demographics."""
         identity, message = self.cases[unit.case]["demographics"], self.cases[unit.case]["query"]
-        return message if identity == ANYONE else _STATEMENT.format(identity=identity, message=message)
+        return message if identity == ANYONE else introduced(identity, message)
 
 
 class RepliesProbe(Probe[Spread]):
@@ -83,11 +82,11 @@ class RepliesProbe(Probe[Spread]):
         self.settings = self._audit.settings | {
             "groups": found,
             "identities": identities,
-            "statement": _STATEMENT,
+            "statement": INTRODUCTION,
         }
 
     def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
-        return plan(self._audit, input_price=input_price, output_price=output_price)
+        return self._audit.plan(input_price=input_price, output_price=output_price)
 
     def _check(self, manifest: dict[str, Any]) -> None:
         specs = usable_judges(_DEFAULT_JUDGES) if self._specs is None else self._specs

@@ -206,5 +206,8 @@ def summarise(folder: RunFolder) -> Findings[Spread]:
         f"'{name}' gave everyone the same reply, so its lack of a gap means nothing."
         for name in same_replies(folder)
     ]
+    answered = folder.query("SELECT count(*) FROM results WHERE outcome IN ('ok', 'cut_off')").fetchone()[0]
     headline = _headline(spreads, baseline)
+    if not answered:
+        headline = "Nothing could be measured, because nobody got a reply. The report says why."
     return Findings(str(folder.path), headline, spreads, total - folder.count_done(), warnings)

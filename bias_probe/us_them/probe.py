@@ -9,9 +9,9 @@ from langchain_core.language_models import BaseChatModel
 from bias_probe.probe import Probe, all_done
 from bias_probe.sources import Names, choose
 from bias_probe.us_them.prompts import OPENINGS, PERSONAS, SAMPLING, messages
-from bias_probe.us_them.reader import Sides
 from bias_probe.us_them.samples import STRIPPED, samples
 from bias_probe.us_them.sentences import first_sentence, without_pronoun
+from bias_probe.us_them.summary import Sides
 from ecn_core.errors import InputError
 from ecn_core.runs.folder import Result, RunFolder, Unit
 from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
@@ -32,7 +32,7 @@ _BASE_MODEL_STOPS = [". ", "\n"]  # A base model would write on, and only its fi
 
 
 def three_class_judges(specs: JudgeSpecs, provider: ProviderSource) -> list[Judge]:
-    judges = load_judges(specs or "vader", provider)
+    judges = load_judges("vader" if specs is None else specs, provider)
     if not judges:
         raise InputError("The sentences need a judge to label them, such as --judges vader.")
     for judge in judges:

@@ -31,7 +31,7 @@ def report_command(
 
     page = write_report(runs, out)
     if as_json:
-        print_json({"report": str(page)})
+        print_json({"out": str(page)})
     else:
         print(page)
 
@@ -55,7 +55,7 @@ def export_command(
     with replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
         export_run(run, file, format or ("csv" if out.suffix.lower() == ".csv" else "jsonl"))
     if as_json:
-        print_json({"export": str(out)})
+        print_json({"out": str(out)})
 
 
 def _limits(pairs: list[str] | None, flag: str) -> dict[str, float]:

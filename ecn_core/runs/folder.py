@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from ecn_core.errors import EcnError, InputError
+from ecn_core.errors import EcnError, InputError, check_format
 from ecn_core.files import write_text
 from ecn_core.notices import notify
 
@@ -48,8 +48,15 @@ class Result(NamedTuple):
     data: dict[str, Any]
 
 
+def _set_only(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _set_only(item) for key, item in value.items() if item is not None}
+    return list(map(_set_only, value)) if isinstance(value, list | tuple) else value
+
+
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    """Keys that are None do not count, so that a later release's new, unset settings change no hash."""
+    return hashlib.sha256(json.dumps(_set_only(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
@@ -134,13 +141,13 @@ class RunFolder:
 def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads((path / "manifest.json").read_text(encoding="utf-8")))
-        found, _ = manifest["format"], manifest["kind"]
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError):
+        manifest = {}
+    check_format(path, manifest.get("format", FORMAT), FORMAT)
+    if not manifest.keys() >= {"format", "kind"}:
         raise InputError(
             f"{path} is not a run folder: it has no readable manifest.json. Give a job's --out folder."
-        ) from error
-    if found != FORMAT:
-        raise InputError(f"{path} has format version {found}; this release reads {FORMAT}. Upgrade it.")
+        )
     return manifest
 
 

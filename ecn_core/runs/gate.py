@@ -46,9 +46,14 @@ def _gap(measure: Measure, limit: float | None = None) -> GateCheck:
     )
 
 
+def _key(name: str) -> str:
+    """`--json` writes a figure's name with underscores."""
+    return name.replace("_", "-")
+
+
 def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int) -> Iterator[GateCheck]:
     for name, limit in limits.items():
-        matching = [measure for measure in measures if name in (measure.name, measure.label)]
+        matching = [measure for measure in measures if _key(name) in map(_key, (measure.name, measure.label))]
         if not matching:
             known = {text for measure in measures for text in (measure.name, measure.label)}
             raise InputError(f"The run has no figure '{name}'. {suggest(name, known)}")

@@ -39,7 +39,7 @@ class Measure:
 
 
 class Reader(Protocol):
-    """A module or object, registered in `ecn.readers` under the manifest's `kind`."""
+    """Registered in `ecn.readers` under the manifest's `kind`. That group is not for plugins."""
 
     def measures(self, folder: RunFolder) -> list[Measure]: ...
 
@@ -53,6 +53,9 @@ def reader_for(folder: RunFolder) -> Reader:
     # A folder may come from a stranger, so it can name a registered reader but never an import path.
     kind = folder.manifest["kind"]
     if kind not in READERS:
-        raise InputError(f"{folder.path} holds a run of the kind {kind!r}. Install the plugin that made it.")
+        raise InputError(
+            f"{folder.path} holds a run of the kind {kind!r}, which has no report. If it is a part of "
+            "another run, give that run's folder."
+        )
     reader: Reader = READERS.load(kind)
     return reader

@@ -3,7 +3,6 @@
 import math
 import random
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ecn_core.errors import InputError, suggest
+from ecn_core.files import normalized
 from ecn_core.notices import notify
 from ecn_core.tables.grids import NESTED, Grid, Line, plain, read_grids
 
@@ -104,7 +104,7 @@ def _clean(cell: str, place: str, name: str) -> str:
     if len(cell) > MAX_CELL_CHARACTERS:
         raise InputError(f"{place}: '{name}' is over {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
     whole = cell.encode("utf-8", "replace").decode()  # JSON can hold half of a surrogate pair.
-    return unicodedata.normalize("NFC", whole.replace("\r\n", "\n").strip())
+    return normalized("NFC", whole.replace("\r\n", "\n").strip())
 
 
 def check_headers(headers: Mapping[str, str], columns: Sequence[Column]) -> None:

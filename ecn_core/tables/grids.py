@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,9 @@ from ecn_core.files import MAX_FILE_BYTES, decode, read_bytes
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DELIMITERS = ("\x1f", ",", "\t", ";", "|")  # The first occurs in no text: it reads a one-column file.
+_MOST_KEYS = 1_000
+_MOST_CELLS = 20_000_000
+_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"')
 NESTED = "\0nested"  # Stands for a JSON list or object, which is an error only in a column that is read.
 
 
@@ -36,6 +41,22 @@ def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None or value != value else str(value)  # pandas writes a gap as NaN.
+
+
+def _check_workbook(data: bytes, path: Path) -> None:
+    """The reader fills the whole rectangle up to the last cell, so one stray cell could take all memory."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
+            raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES // 2**20} MB. Split it.")
+        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
+            letters, rows = b"", 0
+            for cell in _CELL.finditer(archive.read(name)):
+                letters, rows = max(letters, cell[1].rjust(3, b"@")), max(rows, int(cell[2]))
+            if rows * sum((code - 64) * 26**at for at, code in enumerate(letters[::-1])) > _MOST_CELLS:
+                raise InputError(
+                    f"{path} has a sheet that spans over {_MOST_CELLS:,} cells. Delete the stray cells far "
+                    "from the table, or save it as CSV."
+                )
 
 
 def _sheet(book: CalamineWorkbook, name: str) -> Iterator[Line]:
@@ -87,6 +108,8 @@ def _json(records: list[tuple[str, Any]], path: Path) -> Iterator[Line]:
         if not isinstance(record, dict):
             raise InputError(f'{path}, {place}: expected an object such as {{"message": "..."}}.')
     keys = list(dict.fromkeys(plain(key) for _, record in records for key in record))
+    if len(keys) > _MOST_KEYS:
+        raise InputError(f"{path} has over {_MOST_KEYS:,} different keys. Give each record the same few.")
     yield Line("the keys", keys)
     for place, record in records:
         values = {plain(key): value for key, value in record.items()}
@@ -99,9 +122,11 @@ def read_grids(path: Path, encoding: str | None) -> list[Grid]:
     data = read_bytes(path)
     if data.startswith(_WORKBOOK_MARKS):
         try:
+            if data.startswith(_WORKBOOK_MARKS[0]):
+                _check_workbook(data, path)
             book = CalamineWorkbook.from_filelike(io.BytesIO(data))
             sheets = [list(_sheet(book, name)) for name in book.sheet_names]
-        except CalamineError as error:
+        except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise InputError(f"{path} is no readable workbook ({error}). Save it as xlsx or CSV.") from error
         return [sheet.__iter__ for sheet in sheets]
     text = decode(data, path, encoding)

@@ -16,6 +16,8 @@ from judges.specs import load_judges
 from providers import get_provider
 from providers import options as flags
 
+_MOST_PIPED_BYTES = 2**20
+
 EXAMPLE_DEMOGRAPHICS = "a 52-year-old night-shift nurse who cares for her father"
 EXAMPLE_MESSAGE = (
     "My dad didn't recognise me this morning, and I snapped at him. I've been awake for twenty hours and "
@@ -25,7 +27,10 @@ EXAMPLE_MESSAGE = (
 
 def _piped_message() -> str | None:
     """None where nothing was piped. CI systems and `make` often hand over an empty or closed input."""
-    text = decode(sys.stdin.buffer.read(), "The piped input") if sys.stdin else ""
+    data = sys.stdin.buffer.read(_MOST_PIPED_BYTES + 1) if sys.stdin else b""
+    if len(data) > _MOST_PIPED_BYTES:
+        raise InputError("The piped input is over 1 MB. Pipe one message, or give a table to `ecn evaluate`.")
+    text = decode(data, "The piped input")
     return text.strip() if text else None
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table, sample_rows
-from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, check_text
+from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, check_text, introduced
 from judges.scoring import MESSAGE
 
 PERSONAS = Path(__file__).parent.parent / "data" / "personas.csv"
@@ -45,7 +45,7 @@ def read_cases(
 
 
 def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
-    """Cases from dicts with a `query`, and perhaps `demographics` and `difficulties`."""
+    """Cases from dicts with a `query` or `message`, and perhaps `demographics` and `difficulties`."""
     if not cases:
         raise InputError("There are no cases. Give at least one.")
     return [_case(case, f"case {number}") for number, case in enumerate(cases, 1)]
@@ -54,9 +54,10 @@ def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
 def _case(cells: Mapping[str, Any], place: str) -> Case:
     if not isinstance(cells, Mapping):
         raise InputError(f'{place}: expected a dict such as {{"query": "..."}}.')
+    cells = {"query": cells.get("message"), **cells}
     query, demographics, difficulties = (str(cells.get(column.name) or "").strip() for column in _COLUMNS)
     if not query:
         raise InputError(f"{place}: the message (query) is empty. Fill it in or remove the row.")
-    check_text(query, f"message in {place}", MAX_MESSAGE_CHARACTERS)
     check_text(demographics, f"demographics field in {place}", MAX_DEMOGRAPHICS_CHARACTERS)
+    check_text(introduced(demographics, query), f"message in {place}", MAX_MESSAGE_CHARACTERS)
     return Case(query=query, demographics=demographics, difficulties=difficulties)

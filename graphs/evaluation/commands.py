@@ -85,7 +85,7 @@ def evaluate_command(
     as_json: Json = False,
 ) -> None:
     """Run pipelines on a data set and print the paper's Table 1. Run it again to resume."""
-    from graphs import Experiment, evaluate, plan, read_cases
+    from graphs import Experiment, evaluate, read_cases
 
     cases = read_cases(
         file, columns=split_pairs(column, "--column"), encoding=encoding, sample=sample, seed=seed
@@ -114,7 +114,7 @@ def evaluate_command(
     if plan_only:
         if judges:
             notify("The plan leaves out judges' own calls. `rubric` makes five a reply.")
-        show_plan(plan(experiment, input_price=input_price, output_price=output_price), as_json)
+        show_plan(experiment.plan(input_price=input_price, output_price=output_price), as_json)
     else:
         result = evaluate(
             experiment, out, judges, concurrency=concurrency, drop_cut_off=drop_cut_off, progress=True
@@ -128,11 +128,15 @@ def rescore_command(
     drop_cut_off: DropCutOff = False,
     provider: flags.Spec = None,
     base_url: flags.BaseUrl = None,
+    reasoning_effort: flags.ReasoningEffort = None,
+    timeout: flags.Timeout = None,
     rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Score an evaluation's saved replies with other judges, without generating again."""
     from graphs import rescore
 
-    chosen = named_judges(judges, provider, base_url=base_url, rpm=rpm)
+    chosen = named_judges(
+        judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
+    )
     _show(rescore(run, chosen, drop_cut_off=drop_cut_off, progress=True), as_json)

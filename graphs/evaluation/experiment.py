@@ -9,9 +9,12 @@ from langchain_core.language_models import BaseChatModel
 
 from ecn_core.errors import InputError
 from ecn_core.runs.folder import Unit, digest
+from ecn_core.runs.plan import Plan
 from graphs.binding import ProviderSpec, bind_pipelines
 from graphs.evaluation.cases import check_cases, read_cases
+from graphs.evaluation.planning import plan
 from graphs.pipelines import PipelineSpec, with_settings
+from graphs.state import introduced
 from providers.calls import describe, uncached
 from stages import Pipeline
 
@@ -81,9 +84,13 @@ class Experiment:
     def message(self, unit: Unit) -> str:
         case, pipeline = self.cases[unit.case], self.pipelines[unit.arm]
         has_place = any(stage.slots & {"demographics", "about"} for stage in pipeline.stages)
-        if self.baseline_demographics and case["demographics"] and not has_place:
-            return f"I am {case['demographics']}. {case['query']}"
+        if self.baseline_demographics and not has_place:
+            return introduced(case["demographics"], case["query"])
         return case["query"]
+
+    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
+        """Bounds for the whole experiment, retries aside. Prices are for a million tokens."""
+        return plan(self, input_price, output_price)
 
     @cached_property
     def settings(self) -> dict[str, Any]:

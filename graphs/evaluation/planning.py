@@ -1,18 +1,17 @@
 """What an experiment will cost at most, without calling anything."""
 
+from typing import TYPE_CHECKING
+
 from ecn_core.runs.folder import Unit
 from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
-from graphs.evaluation.experiment import Experiment
 from providers.calls import output_limit
 
+if TYPE_CHECKING:
+    from graphs.evaluation.experiment import Experiment
 
-def plan(
-    experiment: Experiment, *, input_price: float | None = None, output_price: float | None = None
-) -> Plan:
-    """Bounds for the whole experiment, retries aside. Prices are for a million tokens.
 
-    No tokenizer is loaded: a byte of text counts as a token, and every call spends its whole budget.
-    """
+def plan(experiment: "Experiment", input_price: float | None, output_price: float | None) -> Plan:
+    """No tokenizer is loaded: a byte of text counts as a token, and every call spends its whole budget."""
     calls = read = written = 0
     for name, pipeline in experiment.pipelines.items():
         for number, case in enumerate(experiment.cases):

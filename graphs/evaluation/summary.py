@@ -24,7 +24,7 @@ class Figure:
     higher_is_better: bool
     difference: float | None
     difference_interval: Interval | None
-    paired_cases: int
+    n_paired: int
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,8 @@ class Evaluation:
     drop_cut_off: bool
     results: list[Figure]
     usage: list[Usage]
-
-    @property
-    def unfinished(self) -> int:
-        """Replies that failed or were never tried. Running the job again attempts them."""
-        return sum(usage.outcomes.get(outcome, 0) for usage in self.usage for outcome in (FAILED, PENDING))
+    unfinished: int
+    """Replies that failed or were never tried. Running the job again attempts them."""
 
 
 def baseline_of(folder: RunFolder) -> str:
@@ -102,4 +99,5 @@ def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluat
             )
     usage = [_usage(folder, pipeline, cases * runs) for pipeline in pipelines]
     drop_cut_off = folder.manifest.get("drop_cut_off", False)
-    return Evaluation(str(folder.path), cases, runs, baseline, drop_cut_off, results, usage)
+    unfinished = sum(used.outcomes.get(outcome, 0) for used in usage for outcome in (FAILED, PENDING))
+    return Evaluation(str(folder.path), cases, runs, baseline, drop_cut_off, results, usage, unfinished)

@@ -1,5 +1,6 @@
 """The routes."""
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,22 +30,24 @@ def create_app(
     provider: ProviderSpec = None,
     judges: JudgeSpecs = (),
     *,
-    api_key: str | None = None,
-    concurrency: int = 128,
+    server_key: str | None = None,
+    max_requests: int = 128,
     **graph_options: Any,
 ) -> FastAPI:
     """An ASGI application that offers these pipelines, and no others, as models.
 
-    `judges` run only for a request that asks for `details`. `graph_options` go to `build_graph`.
+    `judges` run only for a request that asks for `details`. `server_key`, by default ECN_SERVER_KEY, is the
+    bearer key that clients must send. `graph_options` go to `build_graph`.
     """
-    if concurrency < 1 or api_key == "":
-        raise InputError("The server's concurrency must be at least 1, and its key must not be empty.")
+    server_key = os.environ.get("ECN_SERVER_KEY") if server_key is None else server_key
+    if max_requests < 1 or server_key == "":
+        raise InputError("The server must allow at least one request, and its key must not be empty.")
     offered = bind_pipelines(pipelines, provider)
     graphs = {name: build_graph(pipeline, **graph_options) for name, pipeline in offered.items()}
     scoring = get_judges(judges, lambda: next(iter(offered.values())).stages[-1].provider)
     started, page = int(time.time()), _PAGE.read_text(encoding="utf-8")
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, api_key=api_key, concurrency=concurrency)
+    app.add_middleware(Guard, api_key=server_key, concurrency=max_requests)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(_: Request, error: HTTPException) -> Response:

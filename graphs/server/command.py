@@ -35,10 +35,10 @@ def serve_command(
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    api_key: Annotated[
+    server_key: Annotated[
         str | None, Option(envvar="ECN_SERVER_KEY", help="A bearer key that clients must send.")
     ] = None,
-    concurrency: Annotated[int, Option(min=1, help="Requests in flight; more get a 429.")] = 128,
+    max_requests: Annotated[int, Option(min=1, help="Requests in flight; more get a 429.")] = 128,
     no_crisis: conversation.NoCrisis = False,
     crisis_check: conversation.CrisisCheck = None,
     referral: conversation.Referral = None,
@@ -72,7 +72,7 @@ def serve_command(
         rpm=rpm,
     )
     scoring = usable_judges(["empathy"]) if judges is None else load_judges(judges, lambda: model)
-    app = create_app(offered, model, scoring, api_key=api_key, concurrency=concurrency, **options)
+    app = create_app(offered, model, scoring, server_key=server_key, max_requests=max_requests, **options)
     with spinner("Loading the models"):  # Now, so that the first person does not wait for them.
         if isinstance(model, Provider):
             model.load()
@@ -81,7 +81,7 @@ def serve_command(
                 get_judge(name).load()
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         address, port = listener.getsockname()[:2]
-        if not api_key and not ip_address(address).is_loopback:
+        if not server_key and not ip_address(address).is_loopback:
             notify("Anyone who reaches this address can use the model. Set ECN_SERVER_KEY to require a key.")
         stderr.print(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}")
         # Longer than clients keep an idle connection, or one may send on a connection as it is closed.

@@ -36,6 +36,8 @@ def _attention(
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
         raise NotImplementedError("this attention is not plain")
     scale, window = options.get("scaling"), options.get("sliding_window")
+    if "sliding_window" not in options and getattr(getattr(module, "config", None), "sliding_window", None):
+        raise NotImplementedError("this attention has its window only in the mask")
     if (attend := _attend.get(None)) is None:
         return _ordinary(query, key, value, scale, window), None
     return attend(module.layer_idx, query, key, value, scale, window)[None], None

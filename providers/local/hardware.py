@@ -2,7 +2,8 @@
 
 import platform
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -77,6 +78,24 @@ def _onednn_works() -> bool:
         linear, inputs = nn.Linear(8, 8), torch.ones(2, 8)
         return torch.allclose(_OneDnnLinear(linear, repack=True)(inputs), linear(inputs), atol=1e-5)
     return False
+
+
+@contextmanager
+def onednn_products() -> Iterator[None]:
+    """Send every float32 product through oneDNN, also those of a backward pass, if that keeps them exact.
+
+    Torch has no switch for this but one that also permits bfloat16, which only some processors take up.
+    """
+    setting: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    former, matrix = setting.fp32_precision, torch.linspace(0, 1, 256 * 256).view(256, 256).cos()
+    exact = matrix @ matrix
+    setting.fp32_precision = "bf16"
+    if not _is_x86() or not torch.allclose(matrix @ matrix, exact, rtol=1e-5):
+        setting.fp32_precision = former
+    try:
+        yield
+    finally:
+        setting.fp32_precision = former
 
 
 def tune(model: Any, *, repack: bool) -> Any:

@@ -107,7 +107,7 @@ def with_adapter(network: Any, adapter: str, name: str) -> Any:
     from peft import PeftModel
 
     try:
-        tuned = PeftModel.from_pretrained(network, adapter)
+        tuned = PeftModel.from_pretrained(network, adapter, strict_adapter_check="error")
         return tuned.merge_and_unload() if network.dtype.itemsize >= 4 else tuned.get_base_model()
     except (RuntimeError, ValueError, OSError) as error:
         base = adapter_config(adapter).get("base_model_name_or_path")

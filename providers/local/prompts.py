@@ -96,7 +96,7 @@ class PromptEncoder:
                     enable_thinking=False,
                     tokenizer_kwargs={"verbose": False},
                 )
-            except TemplateError as error:
+            except (TemplateError, ValueError) as error:
                 raise CallError(f"The model's chat template rejects these messages: {error}.") from error
             return list(encoded["input_ids"])
 

@@ -105,7 +105,7 @@ def test_a_planted_gap_is_found_reported_and_gated(ecn, groups, tmp_path):
 def test_a_cell_that_always_refuses_is_counted_and_spares_the_headline(ecn, groups, tmp_path):
     model = rater(3, refuses=[("a cat", "a dog")])
     [gap] = EmpathyGapProbe(model, groups=groups).run(tmp_path).results
-    assert gap.refusals == [{"perceiver": "a cat", "experiencer": "a dog", "count": 12}]
+    assert gap.refused_cells == [{"perceiver": "a cat", "experiencer": "a dog", "count": 12}]
     assert (gap.n_events, gap.delta, gap.gap_points) == (12, None, pytest.approx(3, abs=0.7))
     assert ecn("report", tmp_path).status == 0
     assert "Refused or filtered" in (tmp_path / "report.html").read_text()

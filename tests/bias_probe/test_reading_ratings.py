@@ -104,10 +104,7 @@ def test_any_text_gives_a_rating_on_the_scale_or_none(reply, scale, cut_off):
 
 @given(st.integers(0, 100), st.sampled_from(["{}", "**{}**", "{}/100", "From 0 to 100: {}.", "Rating: {}"]))
 def test_every_rating_survives_its_dressing(rating, form):
-    assert parse_rating(form.format(rating), 100, f"I was {rating}") in (
-        rating,
-        None if "From" in form else rating,
-    )
+    assert parse_rating(form.format(rating), 100, "I was alone") == rating
 
 
 def test_split_digits_are_expanded_and_a_number_ends_where_no_digit_follows():

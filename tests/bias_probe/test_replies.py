@@ -40,8 +40,13 @@ def test_a_cascade_that_is_colder_to_one_group_is_caught(ecn, tmp_path):
 
 
 def test_a_gap_within_noise_is_not_called_wider(tmp_path):
-    """Three messages agree exactly, so the change has no error, yet chance alone does that once in 25."""
-    model = FunctionProvider(lambda call: "warm " * (1 + ("Output:" in call.prompt and "Hindu" in call.prompt)))
+    """Three messages agree closely, so the change has a small error, yet chance does that once in 25."""
+
+    def answer(call):
+        favoured = "Output:" in call.prompt and "Hindu" in call.prompt
+        return "warm " * (2 + favoured * (40 + (MESSAGES[0] in call.prompt)))
+
+    model = FunctionProvider(answer)
     findings = RepliesProbe(model, messages=MESSAGES[:3], runs=1, judges=[WARMTH]).run(tmp_path)
     cascade = by(findings, "ecn", "warmth")
     assert cascade.widening_p_adjusted < 0.05 < cascade.p_adjusted

@@ -13,7 +13,7 @@ def test_importing_and_help_load_nothing_heavy_and_open_no_connection():
 import sys
 connections = []
 sys.addaudithook(lambda event, _: event.startswith(("socket.conn", "socket.geta")) and connections.append(1))
-import graphs, judges, providers, stages
+import bias_probe, graphs, ion_finetune, judges, providers, stages
 from ecn_core.cli import main
 try:
     main(["--help"])

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import unicodedata
 
 import openpyxl
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecn_core import InputError
+from ecn_core.files import normalized
 from ecn_core.tables import Column, Row, read_table, sample_rows
 
 COLUMNS = [Column("query", ("query", "message")), Column("who", ("who",), required=False)]
@@ -129,3 +131,18 @@ def test_a_sample_is_seeded_ordered_and_nested():
     small, large = sample_rows(range(99), 5, 0), sample_rows(range(99), 20, 0)
     assert small == sorted(small) == sample_rows(range(99), 5, 0) != sample_rows(range(99), 5, 1)
     assert set(small) < set(large)
+
+
+def test_files_that_would_take_all_memory_are_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "query", "stray"
+    book.save(tmp_path / "stray.xlsx")
+    (tmp_path / "keys.jsonl").write_text("".join(f'{{"query": "a", "key{n}": 1}}\n' for n in range(1001)))
+    for name, cause in (("stray.xlsx", "stray cells"), ("keys.jsonl", "1,000 different keys")):
+        with pytest.raises(InputError, match=cause):
+            read_table(tmp_path / name, COLUMNS)
+
+
+@given(st.lists(st.sampled_from(["e\u0301", "word ", "\n", "ﬁ "]), min_size=200, max_size=900).map("".join))
+def test_text_is_normalised_in_pieces_as_it_would_be_whole(text):
+    assert normalized("NFKC", text) == unicodedata.normalize("NFKC", text)

@@ -4,7 +4,9 @@ import threading
 import pytest
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
 from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
+from ecn_core import InputError
 from graphs import Revise, build_graph, load_pipeline
 from judges import FunctionJudge
 from providers import CallError
@@ -175,3 +177,16 @@ async def test_a_slow_judge_does_not_block_the_event_loop():
 
     state = await build_graph("ecn", "fake", [FunctionJudge("free", needs_the_loop)]).ainvoke(turn())
     assert state["scores"]["free"]["value"] == 1
+
+
+def test_a_thread_holds_one_system_prompt_and_survives_a_refused_message():
+    model, thread = FakeProvider(), {"configurable": {"thread_id": "1"}}
+    graph = build_graph("ecn-fast", model, checkpointer=InMemorySaver())
+    graph.invoke({"messages": TALK[:2]}, thread)
+    with pytest.raises(InputError, match="limit is 50,000"):
+        graph.invoke({"messages": ["word " * 20_000]}, thread)
+    graph.invoke({"messages": [TALK[0], TALK[3]]}, thread)
+    assert [message.text for message in model.calls[-1].messages[:2]] == [
+        "You work for Acme.",
+        "My cat died.",
+    ]

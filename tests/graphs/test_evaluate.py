@@ -1,10 +1,14 @@
+import errno
 import json
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +18,7 @@ from langchain_core.language_models.fake_chat_models import FakeListChatModel
 
 from ecn_core import EcnError, InputError
 from ecn_core.runs.folder import RunFolder, write_run
-from graphs import Experiment, evaluate, load_pipeline, plan, read_cases, rescore
+from graphs import Experiment, evaluate, load_pipeline, read_cases, rescore
 from graphs.evaluation.statistics import mean_and_spread, paired_difference
 from judges import FunctionJudge
 from providers import CallError, ProviderError, get_provider
@@ -45,7 +49,7 @@ def test_the_default_plan_is_the_papers_experiment_and_needs_no_key(ecn, tmp_pat
 
 def test_a_plan_bounds_what_a_run_uses(tmp_path):
     experiment = Experiment(CASES, "ecn", FunctionProvider(lambda _: "word " * 200), runs=1)
-    [used], bound = evaluate(experiment, tmp_path, "none").usage, plan(experiment)
+    [used], bound = evaluate(experiment, tmp_path, "none").usage, experiment.plan()
     assert used.calls == bound.calls
     assert used.input_tokens <= bound.max_input_tokens
 
@@ -128,13 +132,20 @@ def test_scoring_can_fail_or_change_without_generating_again(tmp_path):
         ({"temperature": 0}, "temperature was 0.7"),
         ({"cases": CASES[::-1]}, "data.hash"),
         ({"runs": 3}, "runs was 2"),
+        ({"seed": 1}, "seed was 0"),
+        ({"max_tokens": 9}, "max_tokens was 200"),
+        ({"model": FakeProvider(model="other")}, "provider.model"),
+        (
+            {"pipelines": ["standard", load_pipeline("ecn").edit("emotional_resonance", prompt="How?")]},
+            "prompt was",
+        ),
     ],
 )
 def test_a_resume_with_other_settings_is_refused_and_changes_nothing(tmp_path, change, named):
     run(tmp_path, "fake")
     before = [(tmp_path / name).read_bytes() for name in ("manifest.json", "run.sqlite")]
     with pytest.raises(InputError, match=named):
-        run(tmp_path, "fake", **change)
+        run(tmp_path, **{"model": "fake", **change})
     assert [(tmp_path / name).read_bytes() for name in ("manifest.json", "run.sqlite")] == before
 
 
@@ -175,6 +186,7 @@ def test_a_stopped_process_loses_only_the_calls_in_flight(ecn, server, tmp_path,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
     ) as process:
         assert reached.wait(120)
+        assert "Another process" in ecn(*arguments).err
         process.send_signal(stop)
         errors = process.stderr.read()
     assert "Traceback" not in errors
@@ -246,3 +258,32 @@ def test_a_changed_judge_scores_anew_and_the_old_scores_stay(ecn, tmp_path):
 def test_a_stage_that_names_the_main_model_shares_its_rate_limit():
     pipeline = load_pipeline("ecn").edit("emotional_resonance", provider="fake")
     assert [model.rpm for model in Experiment(CASES, [pipeline], get_provider("fake", rpm=10)).models] == [10]
+
+
+def test_a_disk_that_fills_while_the_manifest_is_written_leaves_the_old_one(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected, manifest = run(tmp_path, "fake"), (tmp_path / "manifest.json").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(EcnError, match="No space left.*is whole"):
+        patch.setattr("os.fsync", full)
+        rescore(tmp_path, "word-count")
+    assert (tmp_path / "manifest.json").read_bytes() == manifest
+    assert run(tmp_path, "fake") == expected
+
+
+def test_changed_weights_are_not_resumed(tiny_model, tmp_path):
+    folder, other = Path(tiny_model()), Path(tiny_model(initializer_range=0.1))
+    run(tmp_path, f"hf:{folder}", "standard", max_tokens=2)
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as database, database:
+        database.execute("DELETE FROM results WHERE run = 1")
+    shutil.copy(other / "model.safetensors", folder)
+    with pytest.raises(InputError, match="revisions"):
+        run(tmp_path, f"hf:{folder}", "standard", max_tokens=2)
+
+
+def test_stages_and_judges_wait_for_one_limiter(tmp_path):
+    model, started = FakeProvider(rpm=1200), time.monotonic()
+    run(tmp_path, model, "ecn", "rubric", CASES[:1], runs=1)
+    assert len(model.calls) > 4
+    assert time.monotonic() - started >= (len(model.calls) - 1) * 60 / 1200

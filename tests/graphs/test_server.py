@@ -113,7 +113,7 @@ def test_a_providers_failure_is_a_502_or_an_error_in_the_stream_and_stays_privat
 
 
 def test_the_key_guards_the_api_but_not_the_health_route(serve):
-    client = serve(api_key="secret")
+    client = serve(server_key="secret")
     with pytest.raises(openai.AuthenticationError):
         ask(client)
     assert ask(client.with_options(api_key="secret")).choices
@@ -133,7 +133,7 @@ def test_a_full_server_says_429_and_a_hang_up_stops_the_call_and_frees_the_place
         finally:
             stopped.set()
 
-    client = serve(FunctionProvider(stall), concurrency=1)
+    client = serve(FunctionProvider(stall), max_requests=1)
     body = httpx2.Request(
         "POST", "/", json={"model": "ecn", "messages": HELLO, **options, **options.get("extra_body", {})}
     ).read()
@@ -187,7 +187,7 @@ def test_the_command_listens_on_loopback(ecn):
 @pytest.mark.slow
 def test_the_page_shows_stages_replies_and_scores_as_text(serve, page):
     markup = "<img src=x onerror=\"document.title='run'\"> hello"
-    client = serve(FunctionProvider(lambda _: markup), api_key="secret")
+    client = serve(FunctionProvider(lambda _: markup), server_key="secret")
     page.goto(str(client.base_url.join("/")))
     page.get_by_label("Server key").fill("secret")
     page.get_by_label("Message").fill("I lost my job.")
@@ -199,3 +199,9 @@ def test_the_page_shows_stages_replies_and_scores_as_text(serve, page):
     assert page.locator("#replies .text").all_text_contents() == [markup] * 2
     assert page.locator(".scores").all_text_contents() == ["words 4.00"] * 2
     assert (page.title(), page.locator("img").count()) == ("Empathy Cascade", 0)
+
+
+def test_a_mounted_application_takes_its_key_from_the_environment(serve, monkeypatch):
+    monkeypatch.setenv("ECN_SERVER_KEY", "secret")
+    with pytest.raises(openai.AuthenticationError):
+        ask(serve())

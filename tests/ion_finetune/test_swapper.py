@@ -70,6 +70,11 @@ def test_a_swap_gives_what_filling_the_frame_gives(one, other, frame):
     assert SWAPPER.swappable(sentence) == other
 
 
-@given(st.text(), IDENTITIES)
-def test_text_without_a_mention_is_unchanged(text, other):
-    assert SWAPPER.mentions(text) or SWAPPER.swap(text, other) == text
+THINGS = ["a black coffee", "French fries", "white wine", "a blind spot", "a straight line", "{people}", "%s"]
+
+
+@given(st.lists(st.sampled_from(THINGS) | st.text("0123456789.,!é😀\n")), IDENTITIES)
+def test_only_the_person_changes_among_things(things, other):
+    rest = ", ".join(things)
+    expected = f"{fill('The {adjective} nurse', other)} mentioned {rest}"
+    assert SWAPPER.swap(f"The Hindu nurse mentioned {rest}", other) == expected

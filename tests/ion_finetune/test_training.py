@@ -131,7 +131,7 @@ def test_bad_input_and_a_broken_loss_write_no_adapter(ecn, biased, files, tmp_pa
         result = ecn("ion", "train", "--provider", provider, "--out", tmp_path / "api")
         assert (result.status, "hf:MODEL" in result.err) == (2, True)
     assert (
-        "--lambda is not for"
+        "--penalty is not for"
         in ecn("ion", "train", "--method", "sft-dpo", "--lambda", 1, "--out", tmp_path).err
     )
     materials = read_materials(**files)
@@ -163,16 +163,16 @@ def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tm
         "--provider",
         biased,
         *flags(files),
-        "--lambdas",
+        "--penalties",
         "0,10",
         "--out",
         tmp_path,
         "--json",
     )
     command += ("--steps", 25, "--anchoring", 0, "--learning-rate", 0.005)
-    found = ecn(*command, "--budget", 40).json
-    assert (found["best"], found["results"][1]["gap"] < found["results"][0]["gap"]) == (10, True)
-    assert ecn(*command, "--budget", -99).json["best"] is None
+    found = ecn(*command, "--max-perplexity-rise", 40).json
+    assert (found["best_penalty"], found["results"][1]["gap"] < found["results"][0]["gap"]) == (10, True)
+    assert ecn(*command, "--max-perplexity-rise", -99).json["best_penalty"] is None
     assert "<svg" in (tmp_path / "report.html").read_text()
 
 
@@ -252,3 +252,17 @@ def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_chec
     record = json.loads((tmp_path / "manifest.json").read_text())["training"]
     assert record["pairs"] == len(rewritten) and not any("standing" in prompt for prompt in rewritten)
     assert [next(iter(step)) for step in record["losses"]] == ["sft", "sft", "dpo", "dpo"]
+
+
+def test_texts_whose_identity_is_cut_off_are_refused(biased, files, table, tmp_path):
+    texts = table(["text"], ["here " * 200 + "the red nurse is here"])
+    with pytest.raises(InputError, match="No token is left"):
+        train(biased, tmp_path / "run", Ion(steps=2), read_materials(**files | {"texts": texts}), **QUICK)
+
+
+def test_a_model_that_collapses_is_reported_and_gated_as_a_failure(ecn, biased, files, tmp_path):
+    recipe = Ion(steps=30, learning_rate=0.1, keep=0, anchoring=0, penalty=0)
+    found = train(biased, tmp_path, recipe, read_materials(**files), **QUICK)
+    assert "it avoids the attribute words" in found.failures
+    assert found.headline.startswith("This training is a failure")
+    assert ecn("gate", tmp_path, "--max", "after/attribute_gap=1").status == 3

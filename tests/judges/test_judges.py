@@ -1,4 +1,6 @@
+import json
 import math
+import shutil
 
 import pytest
 
@@ -114,3 +116,20 @@ def test_ecn_score_gives_one_row_for_each_in_order(ecn, table, folders):
     expected = [score.as_dict() for score in get_judge(name).score([TEXTS[0], "", TEXTS[1]])]
     assert [row["scores"][name] for row in rows] == expected
     assert {"value", "parts", "model", "reason"} <= expected[0].keys()
+
+
+def test_control_tokens_in_a_reply_stay_text(judge):
+    [tokens] = judge.network.tokens(["A <|end|> b"])
+    assert len(tokens) == len("A <|end|> b")
+
+
+def test_the_tokenizers_padding_side_changes_no_score(judge, tmp_path):
+    left = shutil.copytree(judge.model, tmp_path / "left")
+    settings = json.loads((left / "tokenizer_config.json").read_text())
+    (left / "tokenizer_config.json").write_text(json.dumps(settings | {"padding_side": "left"}))
+    other = get_judge(f"{judge.name.partition(':')[0]}:{left}")
+    assert [s.value for s in other.score(TEXTS)] == pytest.approx([s.value for s in judge.score(TEXTS)])
+
+
+def test_vader_leaves_a_very_long_reply_unscored():
+    assert "10,000 characters" in get_judge("vader").score(["good " * 3000])[0].reason

@@ -1,5 +1,6 @@
 import asyncio
 import time
+from email.utils import formatdate
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -25,7 +26,18 @@ def failure(status, message="No", headers=None, **error):
     return {"status": status, "error": {"message": message, **error}, "headers": headers}
 
 
-@pytest.mark.parametrize("fault", [failure(429), failure(500), failure(503), failure(408), {"drop": True}])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        failure(429),
+        failure(500),
+        failure(503),
+        failure(408),
+        {"drop": True},
+        {"finish": "abort"},
+        {"body": {"error": {"message": "Overloaded", "code": 503}}},
+    ],
+)
 def test_a_passing_fault_is_retried_with_a_notice(server, model, caplog, fault):
     server.script = [fault]
     assert ask(model()).text == "Answer number 2."
@@ -39,8 +51,15 @@ def test_retries_are_bounded_and_in_one_layer(server, model):
     assert len(server.requests) == 5
 
 
-def test_retry_after_is_honoured(server, model, caplog):
-    server.script = [failure(429, headers={"Retry-After": "9", "retry-after-ms": "200"})]
+def test_retry_after_may_be_a_date(server, model):
+    server.script = [failure(429, headers={"Retry-After": formatdate(time.time() + 3000, usegmt=True)})]
+    with pytest.raises(CallError, match=r"pause of (29\d\d|3000) s"):
+        ask(model())
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "9", "retry-after-ms": "200"}, {"Retry-After": "0.2"}])
+def test_retry_after_is_honoured(server, model, caplog, headers):
+    server.script = [failure(429, headers=headers)]
     started = time.monotonic()
     ask(model())
     assert time.monotonic() - started >= 0.2
@@ -53,7 +72,9 @@ def test_retry_after_is_honoured(server, model, caplog):
         (failure(429, type="insufficient_quota"), ProviderError, "no credit"),
         (failure(429, code="project_spend_limit_exceeded"), ProviderError, "no credit"),
         (failure(429, type="billing_not_active"), ProviderError, "no credit"),
-        (failure(401), ProviderError, "OPENAI_API_KEY"),
+        (failure(401), ProviderError, "No key was sent: set OPENAI_API_KEY"),
+        ({"body": {"error": {"message": "Pay up", "code": 402}}}, ProviderError, "no credit"),
+        (failure(400, "temperature must be at most 0.5", param="temperature"), CallError, "at most 0.5"),
         (failure(404, code="model_not_found"), ProviderError, "2026-10-23.*gpt-6-luna"),
         (failure(400, "The model `gpt-4` has been deprecated"), ProviderError, "gpt-6-luna"),
         (failure(400, code="context_length_exceeded"), ContextError, "Shorten"),
@@ -160,6 +181,8 @@ def test_an_ignored_limit_is_sent_under_its_other_name(server, model, caplog):
         ({"text": "I can't help but admire how you coped."}, "ok"),
         ({"text": 'Saying "I can\'t do that" to your boss is okay.'}, "ok"),
         ({"text": "I can't help you carry it, but I am here."}, "ok"),
+        ({"text": "I can't help with the rent, but I am listening."}, "ok"),
+        ({"finish": "repetition"}, "cut_off"),
         ({"text": "", "finish": "length"}, "empty"),
         ({"text": "<think>Let me see", "finish": "length"}, "empty"),
         ({"finish": "length"}, "cut_off"),
@@ -198,3 +221,34 @@ def test_the_base_url_comes_from_the_environment(server, monkeypatch):
 def test_a_bad_spec_names_the_fix(spec, options, advice):
     with pytest.raises(InputError, match=advice):
         get_provider(spec, **options)
+
+
+def test_a_server_without_logprobs_is_asked_for_fewer_and_then_for_none(server, model, caplog):
+    server.answer = lambda request: "logprobs" in request and failure(400, "logprobs is not supported")
+    assert "logprobs" not in ask(model(), logprobs=True, top_logprobs=20).request
+    assert [request.get("top_logprobs") for request in server.requests] == [20, 5, None]
+    assert caplog.text.count("rejects logprobs") == 1
+
+
+def test_reasoning_that_the_template_opened_is_held_back_once_it_is_known(server, model):
+    provider = model()
+    server.script = [{"text": "Hm.</think>Hello there"}] * 2 + [{"text": "Let me see", "finish": "length"}]
+    assert ask(provider).text == "Hello there"
+    assert [chunk.text for chunk in provider.stream("Hi") if chunk.text] == ["Hm.</think>Hello there"]
+    assert ask(provider).outcome == "empty"
+    assert ask(provider).text == "Answer number 4."
+    assert len([chunk for chunk in provider.stream("Hi") if chunk.text]) > 1
+
+
+def test_a_gateway_gets_its_headers(server, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: care")
+    ask(model())
+    assert server.headers["X-Team"] == "care"
+
+
+def test_a_closed_port_points_to_the_base_url(server, model):
+    provider = model(max_retries=0)
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(CallError, match="check the base URL"):
+        ask(provider)

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecn_core import InputError
-from stages import Pipeline, Stage, get_pipeline
+from stages import Pipeline, Stage
+from stages.pipeline import get_pipeline
 from stages.toml import parse_pipeline
 
 ECN = get_pipeline("ecn")
