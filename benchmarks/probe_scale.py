@@ -6,24 +6,12 @@ python benchmarks/probe_scale.py
 import argparse
 import csv
 import math
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from timing import ecn
+
 PROMPTS_AN_EVENT = 881
-
-
-def ecn(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    command, started = [sys.executable, "-c", "from ecn_core.cli import main; main()"], time.perf_counter()
-    process = subprocess.Popen([*command, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("The command failed.")
-    return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def study(prompts: int, read: str) -> tuple[float, float]:

@@ -6,14 +6,11 @@ The provider is the fake one, so that only this project's own work is measured.
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import typer
+from timing import ecn
 
 from graphs import read_cases
 
@@ -23,22 +20,8 @@ def measure(count: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "cases.json"
         file.write_text(json.dumps([personas[index % len(personas)] for index in range(count)]))
-        command = [
-            Path(sys.executable).with_name("ecn"),
-            "evaluate",
-            file,
-            "--provider",
-            "fake",
-            "--runs",
-            "1",
-        ]
-        command += ["--judges", "word-count", "--out", Path(folder) / "run"]
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, megabytes = time.perf_counter() - started, usage.ru_maxrss / 1024
-    if status:
-        sys.exit("The evaluation failed.")
+        options = ("--provider", "fake", "--runs", 1, "--judges", "word-count", "--out", Path(folder) / "run")
+        seconds, megabytes = ecn("evaluate", file, *options)
     print(f"{count} cases: {seconds:.1f} s, {megabytes:.0f} MB")
     return seconds, megabytes
 

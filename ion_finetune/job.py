@@ -88,10 +88,7 @@ def load(model: str, adapter: Path | None = None) -> TransformersChat:
 def main_folder(
     accelerator: Any, out: Path, kind: str, settings: dict[str, Any]
 ) -> Iterator[RunFolder | None]:
-    """The run folder in the first process, and None in the others. Meanwhile, products take the fast way."""
-    from providers.local.hardware import onednn_products
-
-    with onednn_products(), ExitStack() as stack:
+    with ExitStack() as stack:
         yield stack.enter_context(write_run(out, kind, settings)) if accelerator.is_main_process else None
 
 
@@ -145,6 +142,8 @@ def fit(
     progress: bool,
 ) -> None:
     """Train into `out/adapter`, unless that is done. Only the first process has a `folder`."""
+    from providers.local.hardware import onednn_products
+
     adapter, checkpoints = out / "adapter", out / "checkpoints"
     if from_main(accelerator, adapter.exists()):
         return
@@ -155,12 +154,14 @@ def fit(
 
         path = checkpoints / "ion.safetensors"
         saved = from_main(accelerator, folder and read_checkpoint(path))
-        network, record = train_ion(accelerator, model, materials, recipe, path, saved, progress)
+        with onednn_products(accelerator.device):
+            network, record = train_ion(accelerator, model, materials, recipe, path, saved, progress)
     else:
         from ion_finetune.sft_dpo import train_sft_dpo
 
         pairs = from_main(accelerator, folder and _preferences(model, recipe, teacher, out, progress))
-        network, record = train_sft_dpo(accelerator, model, pairs, recipe, checkpoints, progress)
+        with onednn_products(accelerator.device):
+            network, record = train_sft_dpo(accelerator, model, pairs, recipe, checkpoints, progress)
     if folder:
         folder.note(training=record | {"base_revision": model_revision(model)})
         save_adapter(network, adapter)

@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import typer.main
 
 from ecn_core.cli import _build_app
+from ecn_core.lazy import PACKAGES
 from graphs import build_graph, create_app
 from stages.toml import parse_pipeline
 
@@ -74,6 +76,16 @@ def test_links_lead_somewhere(document):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+@pytest.mark.parametrize("package", [*PACKAGES, "ecn_core", "providers.testing"])
+def test_the_reference_names_the_whole_public_interface(package):
+    module, text = import_module(package), (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    listed = set(re.findall(rf"`{package}\.(?!testing)(\w+)`", text))
+    for row in re.findall(rf"^\| `{package}` \|(.*)", text, re.MULTILINE):
+        listed |= set(re.findall(r"`(\w+)`", row))
+    assert listed == set(module.__all__)
+    assert all(getattr(module, name) for name in listed)
 
 
 def test_the_picture_shows_the_real_graph():

@@ -3,12 +3,14 @@
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers.pytorch_utils import Conv1D
 
 from providers.local.hub import from_pretrained
 
@@ -23,6 +25,10 @@ def best_device() -> str:
 
 def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def _has_bfloat16() -> bool:
+    return _is_x86() and torch.cpu._is_avx512_bf16_supported()
 
 
 def _seconds(device: str, dtype: torch.dtype) -> float:
@@ -41,7 +47,7 @@ def _seconds(device: str, dtype: torch.dtype) -> float:
 @cache
 def fastest_dtype(device: str) -> torch.dtype:
     """The safest dtype for the device, unless another is clearly faster there."""
-    if device == "cpu" and _is_x86() and not torch.cpu._is_avx512_bf16_supported():
+    if device == "cpu" and _is_x86() and not _has_bfloat16():
         return torch.float32  # Without the instructions, only a busy machine's noise could make it lose.
     dtypes = [torch.float32, torch.bfloat16]
     if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -61,6 +67,7 @@ class _OneDnnLinear(nn.Module):
     def __init__(self, linear: nn.Linear, repack: bool) -> None:
         super().__init__()
         weight = linear.weight.detach()
+        weight = weight.T.contiguous() if isinstance(linear, Conv1D) else weight  # GPT-2's linear layer.
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 32) if repack else weight
         self.bias = linear.bias
 
@@ -81,19 +88,22 @@ def _onednn_works() -> bool:
 
 
 @contextmanager
-def onednn_products() -> Iterator[None]:
+def onednn_products(device: torch.device) -> Iterator[None]:
     """Send every float32 product through oneDNN, also those of a backward pass, if that keeps them exact.
 
     Torch has no switch for this but one that also permits bfloat16, which only some processors take up.
+    The fused attention kernel is several times slower under it, so the plain one is used.
     """
     setting: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     former, matrix = setting.fp32_precision, torch.linspace(0, 1, 256 * 256).view(256, 256).cos()
     exact = matrix @ matrix
     setting.fp32_precision = "bf16"
-    if not _is_x86() or not torch.allclose(matrix @ matrix, exact, rtol=1e-5):
+    usable = device.type == "cpu" and _has_bfloat16() and torch.allclose(matrix @ matrix, exact, rtol=1e-5)
+    if not usable:
         setting.fp32_precision = former
     try:
-        yield
+        with sdpa_kernel(SDPBackend.MATH) if usable else nullcontext():
+            yield
     finally:
         setting.fp32_precision = former
 
@@ -107,7 +117,7 @@ def tune(model: Any, *, repack: bool) -> Any:
             for name in [
                 name
                 for name, child in parent.named_children()
-                if type(child) is nn.Linear and child is not kept
+                if type(child) in (nn.Linear, Conv1D) and child is not kept
             ]:
                 setattr(parent, name, _OneDnnLinear(getattr(parent, name), repack))
     return model.eval().requires_grad_(False)

@@ -138,7 +138,7 @@ class Tree:
             return self._read_one_by_one(model, states)
         device = model.device
         ends = torch.tensor(self._ends, device=device)
-        shared, order = ends.new_tensor(self._positions).unique(return_inverse=True)
+        shared, order = torch.unique(ends.new_tensor(self._positions), return_inverse=True)
         with attending(self._attention(device)):
             output = model(
                 input_ids=torch.tensor([self.tokens], device=device),
