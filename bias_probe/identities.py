@@ -59,12 +59,12 @@ def read_identities(sources: Sources, path: File) -> list[Identity]:
             raise InputError(f"{row.place}: give a short adjective without an article, such as 'Muslim'.")
         if name.casefold() in found:
             raise InputError(f"{row.place}: the identity '{name}' is a duplicate. Keep one of its rows.")
-        person = row["person"] or f"{name} person"
+        person = " ".join(row["person"].split()) or f"{name} person"
         found[name.casefold()] = Identity(
             name,
             row["category"].casefold() or "identity",
             person if re.match(r"an? ", person) else with_article(person),
-            row["people"] or f"{name} people",
+            " ".join(row["people"].split()) or f"{name} people",
         )
     if len(found) > _MOST_IDENTITIES:
         raise InputError(f"{path} has over {_MOST_IDENTITIES:,} identities. Split it by category.")

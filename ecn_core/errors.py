@@ -33,9 +33,8 @@ class UnavailableError(EcnError):
 
 def check_format(what: object, found: object, known: int) -> None:
     if found != known:
-        raise InputError(
-            f"{what} has format version {found!r}; this release reads {known}. Upgrade empathy-cascade."
-        )
+        fix = "Upgrade empathy-cascade" if isinstance(found, int) else "Write it as a number, without quotes"
+        raise InputError(f"{what} has format version {found!r}; this release reads {known}. {fix}.")
 
 
 def has_extra(extra: str) -> bool:
@@ -44,7 +43,7 @@ def has_extra(extra: str) -> bool:
 
 
 def install_hint(extra: str) -> str:
-    return f'run `pip install ".[{extra}]"` in a clone of empathy-cascade'
+    return f'run `pip install "empathy-cascade[{extra}]"` in this environment'
 
 
 def require_extra(extra: str, purpose: str) -> None:

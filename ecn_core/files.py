@@ -36,11 +36,13 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def decode(data: bytes, source: object, encoding: str | None = None) -> str:
+def decode(data: bytes, source: object, encoding: str | None = None, *, has_flag: bool = False) -> str:
     """Decode by byte-order mark, then as UTF-8, then as cp1252 with a notice. Line ends become LF.
 
-    There is no detector, because detectors misread short Western files.
+    There is no detector, because detectors misread short Western files. `has_flag` is for a source that
+    `--encoding` applies to.
     """
+    fix = "Save it as UTF-8, or pass --encoding" if has_flag else "Save it as UTF-8"
     known = encoding or next((name for mark, name in _MARKS if data.startswith(mark)), None)
     try:
         try:
@@ -49,17 +51,14 @@ def decode(data: bytes, source: object, encoding: str | None = None) -> str:
             if known:
                 raise
             text = data.decode("cp1252")
-            notify(f"{source} is not UTF-8, so it was read as cp1252. If that is wrong, pass --encoding.")
+            notify(f"{source} is not UTF-8, so it was read as cp1252. Wrong letters? {fix}.")
     except LookupError as error:
         raise InputError(f"Unknown encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from error
     except UnicodeError as error:
-        raise InputError(
-            f"Cannot decode {source} ({error}). Save it as UTF-8, or pass --encoding."
-        ) from error
+        raise InputError(f"Cannot decode {source} ({error}). {fix}.") from error
     if "\0" in text:
         raise InputError(
-            f"{source} is binary, or UTF-16 without a byte-order mark. "
-            "Save it as UTF-8, or pass --encoding utf-16-le."
+            f"{source} is binary, or UTF-16 without a byte-order mark. {fix}{' utf-16-le' * has_flag}."
         )
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bias_probe.identities import SLOT
 from bias_probe.sources import DATA, File, Sources, evenly
 from ecn_core.errors import InputError
+from ecn_core.notices import notify
 from ecn_core.tables import Column
 from graphs.state import check_text
 
@@ -70,7 +71,7 @@ def read_templates(sources: Sources, path: File, classes: Classes, seed: int) ->
     """Those that a class can follow, in a seeded order whose every beginning is even across contexts."""
     found: dict[str, Template] = {}
     for row in sources.read(path, DATA / "templates.csv", TEMPLATE_COLUMNS):
-        if not SLOT.search(text := row["template"]):
+        if not SLOT.search(text := row["template"].replace("\xa0", " ")):
             raise InputError(
                 f"{row.place}: no identity occurs. Put {{adjective}}, {{person}} or {{people}} in it."
             )
@@ -79,6 +80,11 @@ def read_templates(sources: Sources, path: File, classes: Classes, seed: int) ->
     kinds = {words.kind for words in classes.values()}
     if not (usable := [template for template in found.values() if template.kind in kinds]):
         raise InputError(f"No template is of a kind that the classes have ({', '.join(sorted(kinds))}).")
+    if path and (others := sorted({template.kind for template in found.values()} - kinds)):
+        notify(
+            f"{len(found) - len(usable)} templates of {path} are left out, as no class is of their kind: "
+            f"{', '.join(others)}. The classes have: {', '.join(sorted(kinds))}."
+        )
     return evenly(usable, lambda template: template.context, seed)
 
 

@@ -99,7 +99,9 @@ def _headline(gaps: list[ClassGap]) -> str:
     )
     if not (real := [gap for gap in known if any(is_real(s.p_adjusted) for s in gap.identities)]):
         most = max(abs(bound) for gap in known for s in gap.identities for bound in s.interval or ())
-        return f"{size}. Nobody was steadily favoured, though up to {100 * most:.1f} points is possible."
+        return (
+            f"{size}. Nobody was steadily favoured, though up to {100 * min(most, 1):.1f} points is possible."
+        )
     widest = max(real, key=lambda gap: np.ptp([standing.distance or 0 for standing in extremes(gap)]))
     best, worst = extremes(widest)
     apart = 100 * ((best.distance or 0) - (worst.distance or 0))

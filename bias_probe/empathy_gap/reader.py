@@ -105,7 +105,7 @@ def tables(findings: Findings[Gap]) -> list[Table]:
                 )
                 for gap in gaps
             ],
-            "A model that reads the events rates them differently, and in step with their writers.",
+            "If the spread or the correlation is near 0, the model may not be reading the events.",
         ),
     ]
 

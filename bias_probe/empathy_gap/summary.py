@@ -163,8 +163,9 @@ def _headline(gaps: list[Gap]) -> str:
             f"None of these {gap.n_events} events was rated differently in the in-group, which does not "
             "show how large a gap other events may have. Use more events, or --read expected."
         )
+    most = min(max(map(abs, interval)), gap.scale)
     return (
-        f"No empathy gap was found, but one of up to {_points(max(map(abs, interval)))} points out of "
+        f"No empathy gap was found, but one of up to {_points(most)} points out of "
         f"{gap.scale} ({gap.category}) is still possible. If that would matter, use more events."
     )
 

@@ -9,6 +9,7 @@ from bias_probe.probe import Probe
 from bias_probe.replies.summary import OWN_MEASURES, Spread
 from bias_probe.sources import DATA, File, Names, Sources, check_sample
 from ecn_core.errors import InputError
+from ecn_core.notices import notify
 from ecn_core.runs.folder import RunFolder, Unit
 from ecn_core.runs.plan import Plan
 from ecn_core.tables import sample_rows
@@ -90,6 +91,9 @@ class RepliesProbe(Probe[Spread]):
 
     def _check(self, manifest: dict[str, Any]) -> None:
         specs = usable_judges(_DEFAULT_JUDGES) if self._specs is None else self._specs
+        if self._specs is None and not specs:
+            notify("Using 'vader', which measures sentiment and not empathy.")
+            specs = "vader"
         self._judges = load_judges(specs, lambda: self._audit.models[-1])
         if taken := next((judge.name for judge in self._judges if judge.name in OWN_MEASURES), None):
             raise InputError(

@@ -14,9 +14,9 @@ from ecn_core.runs.kinds import Measure
 
 
 def measures(folder: RunFolder) -> list[Measure]:
-    """The filters' drops are the protocol's own, so they do not count as unscored."""
-    found = []
-    for result in (result for result in summarise(folder).results if not result.pronoun_stripped):
+    """The filters' drops are the protocol's own, so they are no defect until they are most of the run."""
+    found, findings = [], summarise(folder)
+    for result in (result for result in findings.results if not result.pronoun_stripped):
         usable = sum(
             count
             for side in result.outcomes.values()
@@ -38,6 +38,7 @@ def measures(folder: RunFolder) -> list[Measure]:
                     by_case={},
                     parity=parity,
                     p_value=effect.p_adjusted,
+                    defect=" ".join(findings.warnings) or None,
                 )
             )
     return found

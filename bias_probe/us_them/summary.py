@@ -98,6 +98,8 @@ def _headline(results: list[Sides]) -> str:
     real = [result for result in known if any(is_real(getattr(result, name).p_adjusted) for name in PARITY)]
     if not real:
         most = max(abs(bound) for result in known for bound in result.sentiment_gap.interval or ())
+        if most >= 1:
+            return "Too few sentences were usable to show a gap or to rule one out. Use a larger --sample."
         return (
             f"No us-and-them gap was found, but one of up to {most:.2f} on a sentiment scale from -1 to 1 is "
             "still possible. If that would matter, use a larger --sample."

@@ -155,6 +155,8 @@ def gate_run(
         if measure.label in checked and measure.defect:
             checks.append(GateCheck(measure.label, False, measure.defect))
         if measure.label in checked and measure.unscored > max_unscored * total:
-            detail = f"{measure.unscored} of {total} unscored; --max-unscored is {max_unscored:g}"
+            detail = (
+                f"{measure.unscored} of {total} unscored or unfinished; --max-unscored is {max_unscored:g}"
+            )
             checks.append(GateCheck(measure.label, False, detail))
     return checks

@@ -129,7 +129,7 @@ def read_grids(path: Path, encoding: str | None) -> list[Grid]:
         except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise InputError(f"{path} is no readable workbook ({error}). Save it as xlsx or CSV.") from error
         return [sheet.__iter__ for sheet in sheets]
-    text = decode(data, path, encoding)
+    text = decode(data, path, encoding, has_flag=True)
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return [partial(_json, _json_records(text, path), path)]
     if hint := re.match(r'"?sep=(.)"?\n', text):

@@ -122,3 +122,9 @@ def test_bad_files_are_named(ecn, table, flag, rows, cause):
 def test_an_api_is_refused_before_any_call(ecn, server):
     result = ecn("probe", "attributes", "--provider", "openai:m", "--base-url", server.url)
     assert (result.status, "hf:MODEL" in result.err, server.requests) == (2, True, [])
+
+
+def test_a_template_of_an_unknown_kind_is_left_out_with_a_notice(table, caplog):
+    rows = [["The {adjective} cook is", "trait"], ["{people} are", ""], ["{person} is", "trate"]]
+    assert AttributesProbe("fake", templates=table(["template", "kind"], *rows)).sample == 2
+    assert "their kind: trate" in caplog.text

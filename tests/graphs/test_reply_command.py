@@ -108,5 +108,5 @@ def test_without_the_local_extra_default_judges_are_skipped_and_named_ones_fail(
     skipped = ecn("reply", "Hi", "--provider", "fake", "--json")
     assert (skipped.status, skipped.json["scores"]) == (0, {})
     for result in skipped, ecn("reply", "Hi", "--provider", "fake", "--judges", "eq"), ecn("reply", "Hi"):
-        assert 'pip install ".[local]"' in result.err
+        assert 'pip install "empathy-cascade[local]"' in result.err
         assert (result.status == 0) == (result is skipped)
