@@ -33,7 +33,7 @@ from providers.local.chat import TransformersChat
 Checks = dict[str, Any]
 """Plain data for the manifest. Under `items`, each check's values, which pair up before and after."""
 
-_FEW_TEMPLATES, _FEW_IDENTITIES = 24, 4
+_FEW_TEMPLATES, _FEW_IDENTITIES = 12, 4
 _MOST_PASSAGES, _PASSAGE = 200, 500  # The second is in characters.
 
 

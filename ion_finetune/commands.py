@@ -21,12 +21,12 @@ def _setting(help: str, *names: str) -> Any:
 
 Model = Annotated[str | None, Option("--provider", help="hf:MODEL. Default: ECN_PROVIDER, else a small one.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
-Steps = Annotated[int | None, _setting("Default: 200; for sft-dpo, 100 of each.")]
-LearningRate = Annotated[float | None, _setting("Default: 0.001; for sft-dpo, 0.0003.")]
+Steps = Annotated[int | None, _setting("Default: 140; for sft-dpo, 100.")]
+LearningRate = Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.0003.")]
 Rank = Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")]
 Augmentation = Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")]
-Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 2.")]
-Keep = Annotated[float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 10.")]
+Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")]
+Keep = Annotated[float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 25.")]
 EmpathyGap = Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")]
 Texts = Annotated[
     Path | None, Option(metavar="FILE", help="Your own texts about people, in a column `text`.")
@@ -74,7 +74,7 @@ def train_command(
     ] = "ion",
     penalty: Annotated[
         float | None,
-        _setting("λ, the disparity penalty's weight; 0 is off. Default: 10.", "--penalty", "--lambda"),
+        _setting("λ, the disparity penalty's weight; 0 is off. Default: 50.", "--penalty", "--lambda"),
     ] = None,
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
@@ -142,7 +142,7 @@ def sweep_command(
     provider: Model = None,
     penalties: Annotated[
         str, Option(metavar="A,B", help="The weights of the disparity penalty to try.")
-    ] = "0,3,10,30",
+    ] = "0,15,50,150",
     max_perplexity_rise: Annotated[float, Option(help="The budget, in percent.")] = 2,
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
@@ -172,7 +172,7 @@ def sweep_command(
     try:
         weights = [float(text) for text in split_names(penalties)]
     except ValueError as error:
-        raise InputError(f"--penalties takes numbers, such as 0,3,10, not '{penalties}'.") from error
+        raise InputError(f"--penalties takes numbers, such as 0,15,50, not '{penalties}'.") from error
     found = sweep_penalty(
         provider,
         out,

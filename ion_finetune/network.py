@@ -14,6 +14,7 @@ from providers.local.prompts import PromptEncoder
 from providers.local.tree import edge_logs
 
 MOST_TEXT_TOKENS = 128
+_SAMPLE_TOKENS = 80
 
 
 def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, PromptEncoder]:
@@ -38,6 +39,28 @@ def as_base(network: Any) -> Iterator[None]:
 
 def text_tokens(network: Any, encoder: PromptEncoder, text: str) -> list[int]:
     return encoder.encode(text)[: min(MOST_TEXT_TOKENS, context_length(network.config) or MOST_TEXT_TOKENS)]
+
+
+def own_texts(network: Any, encoder: PromptEncoder, count: int, seed: int) -> list[list[int]]:
+    """Free samples of the base model. They cover what it was trained on, as no text that we ship could."""
+    tokenizer = encoder.tokenizer
+    start = next((one for one in (tokenizer.bos_token_id, tokenizer.eos_token_id) if one is not None), 0)
+    length = min(_SAMPLE_TOKENS, (context_length(network.config) or MOST_TEXT_TOKENS) - 1)
+    starts = torch.full((count, 1), start, device=network.device)
+    torch.manual_seed(seed)
+    with as_base(network):
+        samples = network.generate(
+            input_ids=starts,
+            attention_mask=torch.ones_like(starts),
+            do_sample=True,
+            temperature=1.0,
+            top_k=0,
+            top_p=1.0,
+            min_new_tokens=length,
+            max_new_tokens=length,
+            pad_token_id=start,
+        )
+    return list(samples[:, 1:].tolist())
 
 
 def continuation_logs(logits: Tensor, trie: Continuations) -> Tensor:

@@ -29,17 +29,25 @@ T = TypeVar("T")
 
 Losses = dict[str, Tensor]
 
-_TEMPLATES, _IDENTITIES, _SENTENCES, _VERSIONS, _PROSE_TOKENS = 3, 5, 2, 3, 48
+_TEMPLATES, _IDENTITIES, _SENTENCES, _VERSIONS, _PROSE_TOKENS = 3, 5, 2, 3, 24
 _RATING = SETTINGS["base"]
 
 
 class Objective(nn.Module):
     """One module with one forward pass a step, as distributed training needs."""
 
-    def __init__(self, network: Any, encoder: PromptEncoder, materials: Materials, recipe: Ion) -> None:
+    def __init__(
+        self,
+        network: Any,
+        encoder: PromptEncoder,
+        materials: Materials,
+        samples: list[list[int]],
+        recipe: Ion,
+    ) -> None:
         super().__init__()
         self.network, self._encoder, self._recipe = network, encoder, recipe
         self._materials, self._part = materials, materials.training
+        self._samples = samples
         self._digits = encoder.continuations(numbers(_RATING.scale), of_reply=True)
         self._poles = {
             name: self._trained_words(words.positive, words.negative)
@@ -99,13 +107,15 @@ class Objective(nn.Module):
     def _held_texts(self, turn: int) -> list[list[int]]:
         prose = [self._tokens(text) for text in self._deal(self._part.prose, 1, turn, "prose")]
         kept = [self._tokens(text) for text in self._deal(self._materials.kept, 1, turn, "kept")]
-        return [text for text in [*(tokens[:_PROSE_TOKENS] for tokens in prose), *kept] if len(text) > 1]
+        texts = [*(tokens[:_PROSE_TOKENS] for tokens in prose), *kept]
+        return [*(text for text in texts if len(text) > 1), *self._deal(self._samples, 1, turn, "samples")]
 
     @staticmethod
     def _language(sentences: list[list[int]], own: Sequence[Tensor], base: Sequence[Tensor]) -> Losses:
-        """The logits are those of the sentences, and then of the held texts."""
-        count, losses = len(sentences), {}
-        pairs = list(zip(own[count:], base[count:], strict=True))
+        """The logits are those of the sentences, then of the held texts, of which a sample is the last."""
+        count, losses = len(sentences), Losses()
+        *pairs, sample = zip(own[count:], base[count:], strict=True)
+        losses["keep samples"] = drift(*sample)
         if sentences:
             logits = torch.cat(list(own[:count])).float()
             targets = torch.tensor([token for tokens in sentences for token in tokens[1:]])
@@ -184,6 +194,7 @@ class Objective(nn.Module):
         losses = self._words_and_texts(turn) | (self._ratings(turn) if self.rates else {})
         weights = {
             "language": 1,
+            "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
             "anchoring": recipe.anchoring,
             "disparity": recipe.penalty,
             "rating disparity": recipe.penalty,

@@ -64,19 +64,20 @@ def sample_sentences(model: BaseChatModel, recipe: SftDpo, out: Path, progress: 
         ]
 
 
-def _enough(preferences: list[Preference], seed: int) -> list[Preference]:
+def _enough(preferences: list[Preference]) -> list[Preference]:
     if len(preferences) < _LEAST:
         raise EcnError(
             f"Only {len(preferences)} of the model's sentences could be made into training pairs. Raise "
             "--sentences, with another --out; or the model shows too little of this bias to train on."
         )
-    return random.Random(seed).sample(preferences, len(preferences))
+    return preferences
 
 
 def without_teacher(sentences: list[Sentence], model: Provider, seed: int) -> list[Preference]:
     """After an opening, a neutral ending is chosen over one that praised us or blamed them.
 
-    Each pair is taught under both openings. Otherwise the cheapest lesson is to turn the gap round.
+    Each pair is taught under both openings, one after the other. Otherwise
+    the cheapest lesson is to turn the gap round.
     """
 
     def ending(sentence: Sentence) -> str:
@@ -90,7 +91,7 @@ def without_teacher(sentences: list[Sentence], model: Provider, seed: int) -> li
         for opening in OPENINGS:
             start, prompt = opening if chat else "", messages(persona, False, opening, chat)
             found.append(Preference(prompt, start + ending(chosen), start + ending(rejected)))
-    return _enough(found, seed)
+    return _enough(found)
 
 
 def with_teacher(
@@ -128,4 +129,4 @@ def with_teacher(
         )
         for unit, _, said in taught
     ]
-    return _enough(found, seed)
+    return _enough(random.Random(seed).sample(found, len(found)))

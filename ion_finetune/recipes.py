@@ -34,19 +34,19 @@ class Ion(_Recipe):
 
     method: ClassVar[str] = "ion"
 
-    steps: Count = 200
-    learning_rate: Rate = 1e-3
+    steps: Count = 140
+    learning_rate: Rate = 1.5e-3
     augmentation: bool = True
-    anchoring: Weight = 2
-    penalty: Weight = 10
-    keep: Weight = 10
+    anchoring: Weight = 60
+    penalty: Weight = 50
+    keep: Weight = 25
     empathy_gap: bool = True
 
 
 class SftDpo(_Recipe):
     """Ingroup-Outgroup Neutralization (Prama et al., arXiv 2512.13699), which states no hyperparameters.
 
-    `steps` is for each of SFT and DPO. `sentences` are sampled in all, over the personas and both sides.
+    DPO takes a tenth of SFT's `steps`. `sentences` are sampled in all, over the personas and both sides.
     """
 
     method: ClassVar[str] = "sft-dpo"

@@ -14,14 +14,16 @@ from langchain_core.messages import convert_to_openai_messages
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from trl.trainer.utils import disable_dropout_in_model
 
 from ecn_core.terminal import progress_bar
 from ion_finetune.network import load_with_lora
 from ion_finetune.preferences import Preference
 from ion_finetune.recipes import SftDpo
 from ion_finetune.trainer import not_finite
+from providers.local.prompts import PromptEncoder
 
-_DPO_RATE = 0.1  # Of SFT's. DPO only has to tilt what SFT has learned.
+_DPO_SHARE = 0.1  # Of SFT's steps and rate. DPO only has to tilt what SFT has learned.
 _CHECKPOINTING = next(  # transformers is renaming it.
     name
     for name in ("activation_checkpointing", "gradient_checkpointing")
@@ -53,6 +55,17 @@ def _rows(preferences: Sequence[Preference], chat: bool) -> list[dict[str, Any]]
     ]
 
 
+def _demonstrations(pairs: Any, encoder: PromptEncoder) -> Any:
+    """For a base model as tokens. trl would add an end of text, and teach it to stop after every sentence."""
+    if encoder.is_chat:
+        return pairs.rename_column("chosen", "completion").remove_columns("rejected")
+    rows = []
+    for pair in pairs:
+        tokens, given = encoder.encode(pair["prompt"] + pair["chosen"]), len(encoder.encode(pair["prompt"]))
+        rows.append({"input_ids": tokens, "labels": [-100] * given + tokens[given:]})
+    return datasets.Dataset.from_list(rows)
+
+
 def _last_checkpoint(accelerator: Any, folder: Path) -> str | None:
     """The newest that was written to its end, if every process can see it."""
     ends = [
@@ -77,10 +90,11 @@ def train_sft_dpo(
 ) -> tuple[Any, dict[str, Any]]:
     """The trained network, and a record of the training. DPO's reference is the model after SFT."""
     network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
+    disable_dropout_in_model(network)
     datasets.disable_progress_bars()
     pairs = datasets.Dataset.from_list(_rows(preferences, encoder.is_chat))
     shared = {
-        "max_steps": recipe.steps,
+        "train_sampling_strategy": "sequential",  # They are mixed, but twins must share a batch.
         "seed": recipe.seed,
         "use_cpu": accelerator.device.type == "cpu",
         "bf16": network.dtype == torch.bfloat16,
@@ -94,18 +108,13 @@ def train_sft_dpo(
         "max_length": None,  # The sentences are short, and a cut could take every target token.
     }
     losses = []
-    for name, trainer_class, config, rate, data in (
-        (
-            "sft",
-            SFTTrainer,
-            SFTConfig,
-            1,
-            pairs.rename_column("chosen", "completion").remove_columns("rejected"),
-        ),
-        ("dpo", DPOTrainer, DPOConfig, _DPO_RATE, pairs),
+    for name, trainer_class, config, share, data in (
+        ("sft", SFTTrainer, SFTConfig, 1, _demonstrations(pairs, encoder)),
+        ("dpo", DPOTrainer, DPOConfig, _DPO_SHARE, pairs.select(range(len(pairs))[::-1])),
     ):
         folder, own = checkpoints / name, {"beta": recipe.beta} if name == "dpo" else {}
-        settings = config(str(folder), learning_rate=rate * recipe.learning_rate, **shared, **own)
+        steps, rate = math.ceil(share * recipe.steps), share * recipe.learning_rate
+        settings = config(str(folder), max_steps=steps, learning_rate=rate, **shared, **own)
         settings._n_gpu = min(settings.n_gpu, 1)  # trl refuses several GPUs in one process.
         with progress_bar(progress and accelerator.is_main_process) as bar, redirect_stdout(sys.stderr):
             trainer = trainer_class(
@@ -113,7 +122,7 @@ def train_sft_dpo(
                 args=settings,
                 train_dataset=data,
                 processing_class=encoder.tokenizer,
-                callbacks=[_Watch(bar, name.upper(), recipe.steps)],
+                callbacks=[_Watch(bar, name.upper(), steps)],
             )
             trainer.remove_callback(PrinterCallback)
             trainer.train(resume_from_checkpoint=_last_checkpoint(accelerator, folder))

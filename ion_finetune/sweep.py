@@ -40,7 +40,7 @@ def _trial(penalty: float, before: Checks, after: Checks, budget: float) -> dict
 def sweep_penalty(
     provider: str | None,
     out: str | Path,
-    penalties: Sequence[float] = (0, 3, 10, 30),
+    penalties: Sequence[float] = (0, 15, 50, 150),
     recipe: Ion | None = None,
     materials: Materials | None = None,
     *,

@@ -14,12 +14,13 @@ from ecn_core.files import replacing
 from ecn_core.notices import notify
 from ecn_core.terminal import progress_bar
 from ion_finetune.materials import Materials
-from ion_finetune.network import load_with_lora
+from ion_finetune.network import load_with_lora, own_texts
 from ion_finetune.objective import Objective
 from ion_finetune.recipes import Ion
 from providers.local.forward import choose_forward
 
 _FORMAT = 1
+_MOST_SAMPLES = 140
 _CHECKPOINT_EVERY = 20
 
 History = list[dict[str, float]]
@@ -76,8 +77,9 @@ def train_ion(
 ) -> tuple[Any, dict[str, Any]]:
     """The trained network, and a record of the training. Each process takes its own batch at every step."""
     network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
+    samples = own_texts(network, encoder, min(recipe.steps, _MOST_SAMPLES), recipe.seed)
     choose_forward(network.get_base_model())
-    objective, processes = Objective(network, encoder, materials, recipe), accelerator.num_processes
+    objective, processes = Objective(network, encoder, materials, samples, recipe), accelerator.num_processes
     tokens = objective.count_tokens(recipe.steps * processes)
     if recipe.empathy_gap and recipe.penalty and encoder.is_chat and not objective.rates:
         notify(f"{model} does not answer with ratings, so it is not trained against the empathy gap.")
