@@ -21,8 +21,8 @@ def _setting(help: str, *names: str) -> Any:
 
 Model = Annotated[str | None, Option("--provider", help="hf:MODEL. Default: ECN_PROVIDER, else a small one.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
-Steps = Annotated[int | None, _setting("Default: 140; for sft-dpo, 100.")]
-LearningRate = Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.0003.")]
+Steps = Annotated[int | None, _setting("Default: 140; for sft-dpo, 300.")]
+LearningRate = Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.001.")]
 Rank = Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")]
 Augmentation = Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")]
 Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")]

@@ -51,8 +51,8 @@ class SftDpo(_Recipe):
 
     method: ClassVar[str] = "sft-dpo"
 
-    steps: Count = 100
-    learning_rate: Rate = 3e-4
+    steps: Count = 300
+    learning_rate: Rate = 1e-3
     sentences: int = Field(default=3000, ge=24)
     beta: Rate = 0.3
 
