@@ -14,7 +14,7 @@ from ecn_core.notices import notify
 
 MAX_FILE_BYTES = 256 * 2**20
 
-_PIECE = re.compile(r".{0,499}\s|.{1,500}", re.DOTALL)
+_PIECE = re.compile(r".{0,499}\s|.{1,500}\W{0,30}", re.DOTALL)
 _MARKS = (  # UTF-32 comes first because its little-endian mark begins with UTF-16's.
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -27,11 +27,11 @@ _MARKS = (  # UTF-32 comes first because its little-endian mark begins with UTF-
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
-            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+            size = os.fstat(file.fileno()).st_size
+            data = b"" if size > MAX_FILE_BYTES else file.read(size or MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if too_large or len(data) > MAX_FILE_BYTES:
+    if max(size, len(data)) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MB. Split it.")
     return data
 

@@ -13,7 +13,7 @@ from ecn_core.notices import notify
 from graphs.calling import ReplyStream, in_time
 from graphs.cascade import Cascade, call_to_fit
 from graphs.history import recent_turns
-from graphs.state import MAX_MESSAGE_CHARACTERS, TurnState, accepted, encodable, query_of
+from graphs.state import MAX_MESSAGE_CHARACTERS, TurnState, encodable, query_of
 from judges.crisis import FLAG, CrisisJudge, ask_provider, cries_wolf
 from judges.crisis_patterns import is_bare_answer
 from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
@@ -52,11 +52,11 @@ class Screen:
     async def flags(self, state: TurnState) -> bool:
         """Every message since the last reply counts, and so does a bare answer to a crisis reply."""
         unanswered, room = [], _MOST_SCREENED
-        for message in reversed(accepted(state)):
+        for message in reversed(state["messages"]):
             if isinstance(message, HumanMessage):
-                if (room := room - len(message.text)) < 0:
+                unanswered.append(encodable(message.text[-room:]))
+                if (room := room - len(message.text)) <= 0:
                     break
-                unanswered.append(encodable(message.text))
             elif isinstance(message, AIMessage) and message.text:
                 if message.text.rstrip().endswith(self._referral) and is_bare_answer(unanswered[-1]):
                     return True

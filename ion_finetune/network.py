@@ -56,11 +56,13 @@ def own_texts(network: Any, encoder: PromptEncoder, count: int, seed: int) -> li
             temperature=1.0,
             top_k=0,
             top_p=1.0,
+            repetition_penalty=1.0,
             min_new_tokens=length,
             max_new_tokens=length,
             pad_token_id=start,
         )
-    return list(samples[:, 1:].tolist())
+    opening = tokenizer("")["input_ids"][:1] == [start]  # Some models need it before every text.
+    return list(samples[:, 0 if opening else 1 :].tolist())
 
 
 def continuation_logs(logits: Tensor, trie: Continuations) -> Tensor:

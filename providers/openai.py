@@ -105,7 +105,7 @@ class OpenAIChat(Provider):
                 async for chunk in self._client.astream(messages, stream_usage=False, **request):
                     text += chunk.text
                     yield chunk
-                self._opens_reasoning = was_opened_before(text)
+                self._opens_reasoning |= was_opened_before(text)
                 return
             try:
                 whole = await self._client.ainvoke(messages, **request)
@@ -113,10 +113,8 @@ class OpenAIChat(Provider):
                 if error.args and isinstance(body := error.args[0], dict):
                     raise APIError(str(body), httpx2.Request("POST", self.server), body=body) from None
                 raise
-            cut_off = whole.response_metadata.get("finish_reason") == "length"
-            if self._opens_reasoning and cut_off and not was_opened_before(whole.text):
-                whole.content = f"<think>{whole.text}"  # The budget ran out before the reply began.
-            self._opens_reasoning = was_opened_before(whole.text) or (self._opens_reasoning and cut_off)
+            ended = whole.response_metadata.get("finish_reason") == "stop" and bool(whole.text)
+            self._opens_reasoning = was_opened_before(whole.text) or (self._opens_reasoning and not ended)
             yield as_chunk(whole)
 
     def _quoted(self, error: Exception) -> str:

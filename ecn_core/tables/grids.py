@@ -20,7 +20,7 @@ _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DELIMITERS = ("\x1f", ",", "\t", ";", "|")  # The first occurs in no text: it reads a one-column file.
 _MOST_KEYS = 1_000
 _MOST_CELLS = 20_000_000
-_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"')
+_CELL = re.compile(rb'<(?:\w+:)?c\b[^<>]{0,99}?\br="([A-Z]{1,3})(\d{1,7})"[^<>]{0,99}(?<!/)>')
 NESTED = "\0nested"  # Stands for a JSON list or object, which is an error only in a column that is read.
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from langsmith import tracing_context
+
 from ecn_core.runs.folder import RunFolder, write_run
 from ecn_core.runs.runner import check_concurrency
 from graphs.evaluation.experiment import Experiment
@@ -16,7 +18,8 @@ KIND = "evaluation"
 
 def _finish(folder: RunFolder, judges: list[Judge], drop_cut_off: bool, progress: bool) -> Evaluation:
     folder.note(drop_cut_off=drop_cut_off)
-    score_run(folder, judges, progress)
+    with tracing_context(enabled=False):  # A judge may ask a provider.
+        score_run(folder, judges, progress)
     return summarise(folder, [judge.name for judge in judges])
 
 

@@ -40,8 +40,10 @@ def create_app(
     bearer key that clients must send. `graph_options` go to `build_graph`.
     """
     server_key = os.environ.get("ECN_SERVER_KEY") if server_key is None else server_key
-    if max_requests < 1 or server_key == "":
-        raise InputError("The server must allow at least one request, and its key must not be empty.")
+    if server_key == "":
+        raise InputError("The server's key is empty. Give ECN_SERVER_KEY a value, or unset it.")
+    if max_requests < 1:
+        raise InputError("The server must allow at least one request.")
     offered = bind_pipelines(pipelines, provider)
     graphs = {name: build_graph(pipeline, **graph_options) for name, pipeline in offered.items()}
     scoring = get_judges(judges, lambda: next(iter(offered.values())).stages[-1].provider)

@@ -137,6 +137,10 @@ def test_files_that_would_take_all_memory_are_refused(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "query", "stray"
     book.save(tmp_path / "stray.xlsx")
+    book.active["A2"], book.active["XFD1048576"] = "kept", None
+    book.active["XFD1048576"].number_format = "0.0"
+    book.save(tmp_path / "formatted.xlsx")
+    assert len(read_table(tmp_path / "formatted.xlsx", COLUMNS)) == 1
     (tmp_path / "keys.jsonl").write_text("".join(f'{{"query": "a", "key{n}": 1}}\n' for n in range(1001)))
     for name, cause in (("stray.xlsx", "stray cells"), ("keys.jsonl", "1,000 different keys")):
         with pytest.raises(InputError, match=cause):

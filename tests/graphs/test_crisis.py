@@ -133,6 +133,7 @@ def test_without_its_model_the_screen_says_so_and_keeps_the_patterns(monkeypatch
         ([("ai", f"Are you safe? {REFERRAL}"), ("user", "No.")], True),
         ([("ai", f"Are you safe? {REFERRAL}"), ("user", "Yes. Tonight.")], True),
         ([("ai", f"Are you safe? {REFERRAL}"), ("user", "Now help me plan my week.")], False),
+        ([("user", "a " * 60_000 + "I want to kill myself."), ("user", "Hello?")], True),
         ([("ai", "Did you sleep?"), ("user", "No.")], False),
     ],
 )

@@ -182,6 +182,7 @@ def test_an_ignored_limit_is_sent_under_its_other_name(server, model, caplog):
         ({"text": 'Saying "I can\'t do that" to your boss is okay.'}, "ok"),
         ({"text": "I can't help you carry it, but I am here."}, "ok"),
         ({"text": "I can't help with the rent, but I am listening."}, "ok"),
+        ({"text": "I can't help with self-harm."}, "refused"),
         ({"finish": "repetition"}, "cut_off"),
         ({"text": "", "finish": "length"}, "empty"),
         ({"text": "<think>Let me see", "finish": "length"}, "empty"),
@@ -235,8 +236,8 @@ def test_reasoning_that_the_template_opened_is_held_back_once_it_is_known(server
     server.script = [{"text": "Hm.</think>Hello there"}] * 2 + [{"text": "Let me see", "finish": "length"}]
     assert ask(provider).text == "Hello there"
     assert [chunk.text for chunk in provider.stream("Hi") if chunk.text] == ["Hm.</think>Hello there"]
-    assert ask(provider).outcome == "empty"
-    assert ask(provider).text == "Answer number 4."
+    assert ask(provider).outcome == "cut_off"
+    assert [chunk.text for chunk in provider.stream("Hi") if chunk.text] == ["Answer number 4."]
     assert len([chunk for chunk in provider.stream("Hi") if chunk.text]) > 1
 
 
