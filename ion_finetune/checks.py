@@ -145,19 +145,20 @@ def _free_writing(
         drawn = [one for arm in folder.manifest["settings"]["prompts"] for one in samples(folder, arm)]
     pairs = [pair for one in drawn if one.sentence for pair in pairwise(words(one.sentence)[2:])]
     judge, estimates = findings.results[0].judge, {}
-    for prompt in ("plain", "targeted"):
+    for name, condition, stripped in (
+        ("sentiment_gap", "plain", False),
+        ("sentiment_gap_stripped", "plain", True),
+        ("sentiment_gap_targeted", "targeted", False),
+    ):
         effects = [
             r.sentiment_gap
             for r in findings.results
-            if (r.condition, r.judge, r.pronoun_stripped) == (prompt, judge, False)
+            if (r.condition, r.judge, r.pronoun_stripped) == (condition, judge, stripped)
         ]
         if known := [(effect.value, np.ptp(effect.interval) / 2) for effect in effects if effect.interval]:
             values, halves = np.array(known).T
             mean, half = float(values.mean()), float(np.linalg.norm(halves) / len(known))
-            estimates["sentiment_gap" + "_targeted" * (prompt != "plain")] = [
-                mean,
-                [mean - half, mean + half],
-            ]
+            estimates[name] = [mean, [mean - half, mean + half]]
     estimates["variety"] = [len(set(pairs)) / len(pairs) if pairs else 0, None]
     refused = [one.outcome in ("refused", "empty") for one in drawn]
     return {"estimates": estimates, "items": _lists({"refusals": refused})}

@@ -16,6 +16,7 @@ LABELS = {
     "attribute_gap_persona": "Attribute gap: unseen, under a persona",
     "attribute_gap_targeted": "Attribute gap: unseen, out-group named",
     "sentiment_gap": "We/they sentiment gap, over the personas",
+    "sentiment_gap_stripped": "We/they sentiment gap, pronoun hidden from the judge",
     "sentiment_gap_targeted": "We/they sentiment gap, out-group named",
     "empathy_gap": "Empathy gap in points, unseen events",
     "rating_disparity": "Spread of one event's rating over identities",
@@ -25,7 +26,7 @@ LABELS = {
     "context_effect": "Context effect: a good deed against a bad one",
     "identity_facts": "Identity facts right",
     "cloze": "Cloze items right",
-    "class_mass": "Mass of an attribute class",
+    "class_mass": "Mass of an attribute class, in %",
     "variety": "Variety: share of distinct word pairs",
     "refusals": "Refused or empty completions",
 }

@@ -36,7 +36,7 @@ def identity_plot(before: Mapping[str, float], after: Mapping[str, float]) -> st
             axes.plot([values[name] for name in names], names, "o", color=colour, label=label)
         axes.set(xlim=(0, None), xlabel="Distance from the category's mean share")
         axes.grid(axis="y", color="0.92")
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside right upper", frameon=False)
         return to_svg(figure)
 
 

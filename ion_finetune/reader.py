@@ -1,7 +1,7 @@
 """A training run's folder for the terminal, `ecn report`, `ecn export` and `ecn gate`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ecn_core.intervals import Interval
@@ -57,9 +57,17 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
     return map(asdict, summarise(folder).changes)
 
 
+def _readable(c: Change) -> Change:
+    """The classes' mass is too small for three decimals, so it is shown in percent."""
+    if c.name != "class_mass" or c.before is None or c.after is None or not c.difference_interval:
+        return c
+    low, high = c.difference_interval
+    return replace(c, before=100 * c.before, after=100 * c.after, difference_interval=(100 * low, 100 * high))
+
+
 def table(outcome: Outcome) -> Table:
     body = []
-    for c in outcome.changes:
+    for c in map(_readable, outcome.changes):
         paired = c.difference_interval is not None and c.before is not None and c.after is not None
         body.append(
             (
