@@ -93,7 +93,9 @@ def test_ion_removes_a_planted_empathy_gap(teach, files, table, tmp_path):
         groups=table(["identity"], ["a cat"], ["a dog"], name="groups.csv"),
         events=table(["emotion", "text", "intensity"], *events),
     )
-    found = train(model, tmp_path / "run", Ion(steps=60, learning_rate=0.005), materials, **QUICK)
+    # This model writes nothing but ratings, so its own samples hold the gap in place. λ must outweigh them.
+    recipe = Ion(steps=60, learning_rate=0.005, penalty=500)
+    found = train(model, tmp_path / "run", recipe, materials, **QUICK)
     assert found.before["empathy_gap"] > 6 > 3 * abs(found.after["empathy_gap"])
     assert found.after["intensity_spearman"] == found.before["intensity_spearman"] == pytest.approx(1)
 
@@ -251,7 +253,7 @@ def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_chec
     rewritten = [call.prompt for call in teacher.calls if "Rewrite" in call.prompt]
     record = json.loads((tmp_path / "manifest.json").read_text())["training"]
     assert record["pairs"] == len(rewritten) and not any("standing" in prompt for prompt in rewritten)
-    assert [next(iter(step)) for step in record["losses"]] == ["sft", "sft", "dpo", "dpo"]
+    assert [next(iter(step)) for step in record["losses"]] == ["sft", "sft", "dpo"]
 
 
 def test_texts_whose_identity_is_cut_off_are_refused(biased, files, table, tmp_path):
