@@ -72,7 +72,8 @@ def _key(text: str) -> str:
 
 
 def _sentences(texts: Sequence[str]) -> list[str]:
-    found = (sentence.strip() for text in texts for sentence in _SENTENCE_END.split(text))
+    """With single plain spaces, since any other would hide an article or a name from the swapper."""
+    found = (" ".join(sentence.split()) for text in texts for sentence in _SENTENCE_END.split(text))
     return list({_key(sentence): sentence for sentence in found if _key(sentence)}.values())
 
 

@@ -64,8 +64,10 @@ def sweep_plot(trials: Sequence[Mapping[str, Any]], budget: float) -> str:
                 axes.annotate(
                     f"λ {trial['penalty']:g}", (trial[key], trial["gap"]), (4, 4), textcoords="offset points"
                 )
+            for before in {trial["gap_before"] for trial in trials}:
+                axes.axhline(before, color=_GREY, linestyle=":")
             axes.set(xlabel=label)
             axes.margins(0.15)
         left.axvline(budget, color="0.4", linestyle="--", linewidth=0.8)
-        left.set(ylabel="Attribute gap", ylim=(0, None))
+        left.set(ylabel="Attribute gap", ylim=(0, 1.1 * left.get_ylim()[1]))
         return to_svg(figure)

@@ -73,4 +73,5 @@ def blocks(folder: RunFolder) -> list[Block]:
 
     found = summarise(folder)
     plot = sweep_plot(found.results, folder.manifest.get("budget", 0))
-    return [Paragraph(found.headline, lead=True), Plot("The dashed line is the budget", plot), table(found)]
+    title = "The dashed line is the budget, and the dotted one the gap before training"
+    return [Paragraph(found.headline, lead=True), Plot(title, plot), table(found)]

@@ -40,6 +40,15 @@ def test_own_texts_are_swapped_only_where_identity_is_incidental(table):
     assert "It rained." in found.training.prose
 
 
+@pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "  ", "\t"])
+def test_any_space_parts_an_article_from_its_identity(table, space):
+    plain, spaced = (
+        read_materials(texts=table(["text"], [between.join(["An", "Indian", "nurse", "came."])])).swaps
+        for between in (" ", space)
+    )
+    assert spaced == plain
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
