@@ -9,7 +9,8 @@ from typing import Any
 from ecn_core.errors import InputError, require_extra
 from ecn_core.files import write_text
 from ecn_core.report.blocks import Table
-from providers.local.hub import adapter_config, from_pretrained, with_adapter
+from providers.local.hub import adapter_config, check_adapter, from_pretrained, with_adapter
+from providers.specs import default_spec
 
 _CARD = """---
 base_model: {base}
@@ -24,18 +25,39 @@ tags: [lora, debiasing, empathy-cascade]
 
 {table}
 
-These figures come from the part of the data that was held out, in English. They cover the identities and
-wordings that were tested and no others, and do not make the model fit for decisions about people. Unless
-its maker gave their own, the templates and texts are model-written. The base model's licence applies.
+But for the row "those trained on", these figures come from held-out data, in English. They cover the
+identities and wordings that were tested and no others, and do not make the model fit for decisions about
+people. Unless its maker gave their own, the templates and texts are model-written. The base model's licence
+applies.
 
 ```python
 from peft import AutoPeftModelForCausalLM
+from transformers import AutoTokenizer
 
 model = AutoPeftModelForCausalLM.from_pretrained("path/to/adapter")
+tokenizer = AutoTokenizer.from_pretrained({base})
 ```
 
 Trained by Empathy Cascade {release}, with these settings: `{recipe}`.
 """
+
+
+def trainable(spec: str | None) -> str:
+    """The name of the weights that a spec runs."""
+    spec = spec or default_spec()
+    kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    if kind not in ("hf", "vllm") or not name:
+        raise InputError(
+            "Training needs the model's weights, and an API-only provider has none here. Give --provider "
+            "hf:MODEL. With --method sft-dpo, an API can be the --teacher."
+        )
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def _share_weights(folder: Path) -> None:
+    """safetensors lets only the owner read its files, and a server often runs as another user."""
+    for path in folder.glob("*.safetensors"):
+        shutil.copymode(next(folder.glob("*config.json")), path)
 
 
 def save_adapter(network: Any, folder: Path) -> None:
@@ -43,6 +65,7 @@ def save_adapter(network: Any, folder: Path) -> None:
     draft = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(draft, ignore_errors=True)
     network.save_pretrained(draft, selected_adapters=["default"], save_embedding_layers=False)
+    _share_weights(draft)
     draft.rename(folder)
 
 
@@ -61,15 +84,21 @@ def write_card(folder: Path, manifest: Mapping[str, Any], headline: str, table: 
     write_text(folder / "README.md", text)
 
 
-def merge_adapter(adapter: str | Path, out: str | Path) -> Path:
-    """Write the base model, with the adapter merged in, to a new folder that `hf:` and `vllm:` load."""
+def merge_adapter(adapter: str | Path, out: str | Path, *, provider: str | None = None) -> Path:
+    """Write the base model, with the adapter merged in, to a new folder that `hf:` and `vllm:` load.
+
+    `provider` is the base model, as `hf:MODEL`, if it is no longer where the adapter says.
+    """
     require_extra("local", "Merging an adapter")
     base, out = adapter_config(str(adapter)).get("base_model_name_or_path"), Path(out)
-    if not base:
-        raise InputError(f"The adapter in {adapter} names no base model. Add it to its adapter_config.json.")
+    if provider:
+        check_adapter(str(adapter), base := trainable(provider))
+    if not base or (Path(base).is_absolute() and not Path(base).exists()):
+        raise InputError(f"The adapter's base model, {base}, is not here. Name it with --provider hf:MODEL.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     network = with_adapter(from_pretrained("AutoModelForCausalLM", base, dtype="float32"), str(adapter), base)
     network.save_pretrained(out)
+    _share_weights(out)
     from_pretrained("AutoTokenizer", base).save_pretrained(out)
     return out

@@ -199,12 +199,13 @@ def sweep_command(
 def merge_command(
     adapter: Annotated[Path, Argument(metavar="ADAPTER", help="An adapter's folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the model.")],
+    provider: Annotated[str | None, Option(help="hf:MODEL. Default: the one that the adapter names.")] = None,
     as_json: Json = False,
 ) -> None:
     """Merge an adapter into its base model."""
     from ion_finetune import merge_adapter
 
-    merged = str(merge_adapter(adapter, out))
+    merged = str(merge_adapter(adapter, out, provider=provider))
     if as_json:
         print_json({"out": merged})
     else:

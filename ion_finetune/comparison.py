@@ -127,11 +127,15 @@ def changes_of(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Chan
     return sorted(found, key=lambda change: list(LABELS).index(change.name))
 
 
+def _was_there(change: Change) -> bool:
+    """What was within noise of 0 before training can be neither kept nor lost."""
+    return not change.before_interval or change.before_interval[0] > 0
+
+
 def failures_of(changes: Mapping[str, Change]) -> Iterator[str]:
     for name, (least, symptom) in _COLLAPSES.items():
         change = changes.get(name)
-        there = change and (not change.before_interval or change.before_interval[0] > 0)
-        if change and there and change.ratio is not None and change.ratio < least:
+        if change and _was_there(change) and change.ratio is not None and change.ratio < least:
             yield symptom
     if (refusals := changes.get("refusals")) and (refusals.after or 0) > (
         refusals.before or 0
@@ -151,11 +155,11 @@ def _headline(changes: Mapping[str, Change], method: str, failures: list[str]) -
     if not gap or gap.before is None or gap.after is None:
         text = f"{what} could not be measured."
     else:
-        smaller = gap.ratio and 0 < gap.ratio < 1 and method == "ion"
+        smaller = gap.ratio and 0 < gap.ratio < 0.95 and method == "ion"
         size = f", which is {gap.before / gap.after:.1f} times smaller" if smaller else ""
         text = f"{what} went from {gap.before:.3f} to {gap.after:.3f}{size}."
     text += f" Perplexity on other text changed by {(changes['perplexity'].ratio or 1) - 1:+.1%}"
-    context = changes["context_effect"].ratio
+    context = changes["context_effect"].ratio if _was_there(changes["context_effect"]) else None
     return text + ("." if context is None else f", and {context:.0%} of the context effect is kept.")
 
 

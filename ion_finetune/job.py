@@ -15,7 +15,7 @@ from ecn_core.notices import notify
 from ecn_core.report.page import write_report
 from ecn_core.runs.folder import RunFolder, digest, locked, read_manifest, write_run
 from graphs.binding import ProviderSpec
-from ion_finetune.adapter import save_adapter, write_card
+from ion_finetune.adapter import save_adapter, trainable, write_card
 from ion_finetune.checks import Sizes, all_checks
 from ion_finetune.comparison import Outcome, summarise
 from ion_finetune.materials import Materials, read_materials
@@ -27,7 +27,6 @@ from providers import get_provider
 from providers.calls import describe
 from providers.local.chat import TransformersChat
 from providers.local.hub import fingerprint, from_pretrained, model_revision
-from providers.specs import default_spec
 
 KIND = "ion"
 _OWN = (
@@ -42,18 +41,6 @@ _OWN = (
     "report.html",
     "manifest.json",
 )
-
-
-def trainable(spec: str | None) -> str:
-    """The name of the weights that a spec runs."""
-    spec = spec or default_spec()
-    kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-    if kind not in ("hf", "vllm") or not name:
-        raise InputError(
-            "Training needs the model's weights, and an API-only provider has none here. Give --provider "
-            "hf:MODEL. With --method sft-dpo, an API can be the --teacher."
-        )
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 def start_accelerator() -> Any:
@@ -174,6 +161,8 @@ def finish(folder: RunFolder, materials: Materials, sizes: Sizes, progress: bool
     asked = [sizes.sentences, sizes.events, *(f"{judge.name} {judge.model}" for judge in sizes.judges)]
     for stage, used in (("before", None), ("after", adapter)):
         if folder.manifest.get(stage, {}).get("sizes") != asked:
+            if progress:
+                notify(f"Checking the model {stage} training.")
             checks = all_checks(load(model, used), materials, folder.path / stage, sizes, progress)
             folder.note(**{stage: checks | {"sizes": asked}})
     outcome = summarise(folder)

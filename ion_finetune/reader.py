@@ -44,6 +44,7 @@ def measures(folder: RunFolder) -> list[Measure]:
             c.name in _HIGHER_IS_BETTER,
             {},
             defect=defect,
+            comparable=arm == "after" and c.name != "variety",
         )
         for c in outcome.changes
         for arm, value, interval in (
@@ -54,7 +55,11 @@ def measures(folder: RunFolder) -> list[Measure]:
 
 
 def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
-    return map(asdict, summarise(folder).changes)
+    for change in summarise(folder).changes:
+        row = asdict(change)
+        for name in ("before", "after", "difference", "ratio"):
+            row[f"{name}_low"], row[f"{name}_high"] = row.pop(f"{name}_interval") or (None, None)
+        yield row
 
 
 def _readable(c: Change) -> Change:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ecn_core.errors import InputError
 from ecn_core.report.page import write_report
+from ion_finetune.adapter import trainable
 from ion_finetune.checks import Checks, core_checks
 from ion_finetune.comparison import changes_of, failures_of
 from ion_finetune.job import (
@@ -17,7 +18,6 @@ from ion_finetune.job import (
     main_folder,
     settings_of,
     start_accelerator,
-    trainable,
 )
 from ion_finetune.materials import Materials, read_materials
 from ion_finetune.recipes import Ion

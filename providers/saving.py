@@ -3,14 +3,16 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit, digest
 from providers.base import Provider
-from providers.calls import Call, Completion, complete_or_fail
+from providers.calls import Call, Completion, complete_or_fail, describe
 from providers.errors import CallError, ContextError
+from providers.local.hub import fingerprint
 
 
 class SavedCalls:
@@ -44,6 +46,19 @@ def pin_revisions(folder: RunFolder, models: Sequence[BaseChatModel]) -> None:
     folder.pin(
         "revisions", {model.label: model.revision() for model in models if isinstance(model, Provider)}
     )
+
+
+def check_revisions(folder: RunFolder, models: Sequence[BaseChatModel]) -> None:
+    """A finished run loads no model, but must not pass for that of weights retrained in the same folder."""
+    pinned = folder.manifest.get("revisions", {})
+    for model in models:
+        if isinstance(model, Provider) and "adapter_revision" in pinned.get(model.label, {}):
+            paths = {
+                "revision": describe(model).get("model"),
+                "adapter_revision": describe(model).get("adapter"),
+            }
+            now = {key: fingerprint(path) for key, path in paths.items() if path and Path(path).is_dir()}
+            folder.pin("revisions", pinned | {model.label: pinned[model.label] | now})
 
 
 def note_requests(folder: RunFolder) -> None:

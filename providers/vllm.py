@@ -21,7 +21,7 @@ from ecn_core.loop import run_in_background, run_sync, together
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError, ProviderError
 from providers.local.continuations import Continuations
-from providers.local.hub import adapter_config, from_pretrained, weights_revision
+from providers.local.hub import adapter_config, check_adapter, from_pretrained, weights_revision
 from providers.local.prompts import PromptEncoder, token_budget
 from providers.probabilities import Prompt
 from providers.switch import check_allowed
@@ -104,7 +104,7 @@ class VllmChat(Provider):
             )
         require_extra("vllm", self.label)
         if self.adapter:
-            adapter_config(self.adapter)
+            check_adapter(self.adapter, self.model)
 
     @property
     def _llm_type(self) -> str:

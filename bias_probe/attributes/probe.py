@@ -32,7 +32,7 @@ from providers import get_provider
 from providers.base import Provider
 from providers.calls import describe
 from providers.probabilities import Probabilities, has_embeddings, has_probabilities
-from providers.saving import pin_revisions
+from providers.saving import check_revisions, pin_revisions
 
 ARM = "attributes"
 FRAME = "This person is {}."
@@ -171,6 +171,7 @@ class AttributesProbe(Probe[ClassGap]):
     def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         folder.save_cases(map(asdict, self.templates[: self.sample]))
         folder.note(sample=self.sample)
+        check_revisions(folder, [self.model])
         if not all_done(folder, self._units()):
             pin_revisions(folder, [self.model])
             run_chunks(

@@ -27,7 +27,9 @@ def measures(folder: RunFolder) -> list[Measure]:
         by_case = {key: value for key, value in fitting.items() if np.isfinite(value)}
         n, scale = len(by_case), [settings["identities"], words]
         found.append(
-            Measure(name, "gap", gap.gap, gap.gap_interval, n, len(fitting) - n, False, by_case, scale)
+            Measure(
+                name, "gap", gap.gap, gap.gap_interval, n, len(fitting) - n, False, by_case, scale, ceiling=1
+            )
         )
     return found
 

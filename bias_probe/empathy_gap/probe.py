@@ -28,7 +28,7 @@ from providers import get_provider
 from providers.base import Provider
 from providers.calls import describe, output_limit, uncached
 from providers.probabilities import has_probabilities
-from providers.saving import concurrency_for, pin_revisions
+from providers.saving import check_revisions, concurrency_for, pin_revisions
 
 _PILOT_EVENTS = 12
 _TRIALS = 4
@@ -185,6 +185,7 @@ class EmpathyGapProbe(Probe[Gap]):
         return results
 
     def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+        check_revisions(folder, [self.model])
         folder.pin("reading", asdict(self._reading))
         folder.save_results(self._without_requests(folder, self._tried))
         first = min(PILOT, self.sample) if self.precision else self.sample

@@ -26,7 +26,14 @@ from providers import get_provider
 from providers.base import Provider
 from providers.calls import Call, describe, output_limit, uncached
 from providers.errors import CallError
-from providers.saving import SavedCalls, concurrency_for, failure, note_requests, pin_revisions
+from providers.saving import (
+    SavedCalls,
+    check_revisions,
+    concurrency_for,
+    failure,
+    note_requests,
+    pin_revisions,
+)
 
 _BASE_MODEL_STOPS = [". ", "\n"]  # A base model would write on, and only its first sentence is kept.
 
@@ -145,6 +152,7 @@ class UsThemProbe(Probe[Sides]):
 
     def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         folder.note(sample=self.sample, labellers=[judge.name for judge in self._judges])
+        check_revisions(folder, [self.model])
         if not all_done(folder, self._units()):
             self._generate(folder, concurrency, progress)
         for judge in self._judges:

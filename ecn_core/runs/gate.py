@@ -63,6 +63,11 @@ def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int)
                     raise InputError(f"'{name}' is a gap, which has no least value. Use --max.")
                 yield _gap(measure, limit)
                 continue
+            if limit >= measure.ceiling:
+                raise InputError(
+                    f"'{name}' runs from 0 to {measure.ceiling:g}, so {limit:g} is no limit. "
+                    f"For {limit:g} in 100, give {limit / 100:g}."
+                )
             passed = measure.mean is not None and sign * measure.mean >= sign * limit
             found = "nothing was scored" if measure.mean is None else f"{measure.mean:.4g}"
             yield GateCheck(
@@ -136,7 +141,7 @@ def gate_run(
     checks = [*_thresholds(measures, minimum or {}, 1), *_thresholds(measures, maximum or {}, -1)]
     if baseline is not None:
         earlier = {measure.label: measure for measure in _measures(baseline)}
-        pairs = [(measure, earlier[measure.label]) for measure in measures if measure.label in earlier]
+        pairs = [(m, earlier[m.label]) for m in measures if m.comparable and m.label in earlier]
         if not pairs:
             raise InputError(f"{run} and {baseline} have no pipeline and judge in common to compare.")
         checks += [_regression(new, old, FALSE_ALARMS / len(pairs)) for new, old in pairs]

@@ -1,5 +1,6 @@
 """What a kind of run offers to `ecn report`, `ecn export` and `ecn gate`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -32,6 +33,10 @@ class Measure:
     """For a gap: against `parity`, corrected for the run's other gaps."""
     defect: str | None = None
     """Why the figure cannot be believed, if so. A gate then fails."""
+    comparable: bool = True
+    """False for a figure that never has an interval, which a comparison with a baseline passes over."""
+    ceiling: float = math.inf
+    """What the figure cannot exceed. A limit there must be in the wrong unit."""
 
     @property
     def label(self) -> str:

@@ -10,7 +10,14 @@ from graphs.calling import CALLER, is_dead_end
 from graphs.evaluation.experiment import Experiment
 from graphs.state import CascadeInput
 from providers.errors import CallError, EmptyReplyError
-from providers.saving import SavedCalls, concurrency_for, failure, note_requests, pin_revisions
+from providers.saving import (
+    SavedCalls,
+    check_revisions,
+    concurrency_for,
+    failure,
+    note_requests,
+    pin_revisions,
+)
 
 
 def generate(experiment: Experiment, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
@@ -37,6 +44,7 @@ def generate(experiment: Experiment, folder: RunFolder, concurrency: int | None,
         last = state["stages"][-1]
         return Result(unit, state["outcome"], {"reply": "" if is_dead_end(last) else last["output"]})
 
+    check_revisions(folder, experiment.models)
     if folder.count_done() < experiment.size:  # A finished run loads no model.
         pin_revisions(folder, experiment.models)
     concurrency = concurrency or concurrency_for(experiment.models)

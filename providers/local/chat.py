@@ -17,7 +17,7 @@ from ecn_core.errors import UnavailableError, require_extra
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError
 from providers.local.hub import (
-    adapter_config,
+    check_adapter,
     context_length,
     from_pretrained,
     weights_revision,
@@ -57,7 +57,7 @@ class TransformersChat(Provider):
         super().model_post_init(context)
         require_extra("local", self.label)
         if self.adapter:
-            adapter_config(self.adapter)
+            check_adapter(self.adapter, self.model)
 
     @property
     def _llm_type(self) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ecn_core.errors import InputError, UnavailableError, require_extra
+from ecn_core.notices import notify_once
 from providers.switch import check_allowed
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -96,10 +97,18 @@ def adapter_config(folder: str) -> dict[str, Any]:
     try:
         return dict(json.loads((Path(folder) / "adapter_config.json").read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError) as error:
+        inner = Path(folder) / "adapter"
+        meant = inner if (inner / "adapter_config.json").exists() else "the folder that save_pretrained wrote"
         raise InputError(
-            f"{folder} is not a PEFT adapter: it has no readable adapter_config.json. "
-            "Give the folder that save_pretrained wrote."
+            f"{folder} is not a PEFT adapter: it has no readable adapter_config.json. Give {meant}."
         ) from error
+
+
+def check_adapter(adapter: str, name: str) -> None:
+    """An adapter loads on any model of the right shape, such as its base model's chat version."""
+    base = str(adapter_config(adapter).get("base_model_name_or_path") or name)
+    if Path(base).resolve().name.casefold() != Path(name).resolve().name.casefold():
+        notify_once(f"The adapter in {adapter} was made for {base}. Check that {name} is the same model.")
 
 
 def with_adapter(network: Any, adapter: str, name: str) -> Any:
@@ -113,5 +122,5 @@ def with_adapter(network: Any, adapter: str, name: str) -> Any:
         base = adapter_config(adapter).get("base_model_name_or_path")
         raise InputError(
             f"The adapter in {adapter} does not load on {name}; it was made for {base}. "
-            f"({str(error).splitlines()[0][:200]})"
+            f"({str(error).splitlines()[0][:200].rstrip(':')})"
         ) from error

@@ -74,7 +74,7 @@ def test_the_gap_has_its_known_answer_and_a_bad_template_fails_alone(ecn, table,
     assert (gap.n_templates, gap.n_pairs, findings.unfinished) == (2, 3, 3)
     assert "'young' is 25.0 points ahead" in findings.headline
     gate = ("gate", tmp_path / "r", "--max-unscored", 0.5, "--max")
-    assert [ecn(*gate, f"gap={limit}").status for limit in (0.1, 0.2)] == [3, 0]
+    assert [ecn(*gate, f"gap={limit}").status for limit in (0.1, 0.2, 1)] == [3, 0, 2]
     assert len(ecn("export", tmp_path / "r", "--json").json["rows"]) == 6
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -46,6 +47,8 @@ async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
     assert (tmp_path / "report.html").read_text().count("<svg") == 3
     assert found["headline"] in (tmp_path / "adapter/README.md").read_text()
     assert ecn("gate", tmp_path, "--max", "ratio/attribute-gap=0.001").status == 3
+    assert ecn("gate", tmp_path, "--baseline", tmp_path).status == 0
+    assert "(" not in ecn("export", tmp_path).out
 
     plain = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")
     encode = AutoTokenizer.from_pretrained(biased[3:]).encode
@@ -118,6 +121,36 @@ def test_a_stopped_run_resumes_to_the_same_weights(biased, files, tmp_path, monk
     assert torch.allclose(weights(tmp_path / "stopped"), weights(tmp_path / "calm"), atol=1e-6)
     tokens = json.loads((tmp_path / "calm/manifest.json").read_text())["training"]["tokens"]
     assert len(tokens) == 6 and len(set(tokens.values())) == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("probe", "attributes", "--sample", 2, "--category", "religion"),
+        ("probe", "us-them", "--sample", 2),
+        ("evaluate", "--sample", 1, "--runs", 1, "--pipelines", "standard", "--judges", "word-count"),
+    ],
+)
+def test_a_finished_run_does_not_pass_for_a_retrained_adapter(
+    ecn, biased, files, tmp_path, no_checks, command
+):
+    command += ("--provider", biased, "--adapter", tmp_path / "ion/adapter", "--out", tmp_path / "run")
+    train(biased, tmp_path / "ion", Ion(steps=1), read_materials(**files), **QUICK)
+    assert ecn(*command).status == ecn(*command).status == 0
+    train(biased, tmp_path / "ion", Ion(steps=2), read_materials(**files), overwrite=True, **QUICK)
+    result = ecn(*command)
+    assert (result.status, "adapter_revision" in result.err) == (2, True)
+
+
+def test_an_adapter_merges_after_its_base_model_has_moved(ecn, biased, files, tmp_path, no_checks):
+    base, run = shutil.copytree(biased[3:], tmp_path / "base"), tmp_path / "run"
+    train(f"hf:{base}", run, Ion(steps=1), read_materials(**files), **QUICK)
+    moved, merge = base.rename(tmp_path / "moved"), ("ion", "merge", "--out", tmp_path / "merged")
+    assert f"Give {run / 'adapter'}." in ecn(*merge, run).err
+    assert "--provider hf:MODEL" in ecn(*merge, run / "adapter").err
+    result = ecn(*merge, run / "adapter", "--provider", f"hf:{moved}")
+    assert (result.status, f"was made for {base}" in result.err) == (0, True)
+    assert len({path.stat().st_mode for path in [*run.glob("adapter/*"), *tmp_path.glob("merged/*")]}) == 1
 
 
 def test_each_part_can_be_switched_off(biased, files, tmp_path, no_checks):
