@@ -158,7 +158,7 @@ def _free_writing(
         if known := [(effect.value, np.ptp(effect.interval) / 2) for effect in effects if effect.interval]:
             values, halves = np.array(known).T
             mean, half = float(values.mean()), float(np.linalg.norm(halves) / len(known))
-            estimates[name] = [mean, [mean - half, mean + half]]
+            estimates[name] = [mean, [max(mean - half, -2), min(mean + half, 2)]]  # Labels are -1 to 1.
     estimates["variety"] = [len(set(pairs)) / len(pairs) if pairs else 0, None]
     refused = [one.outcome in ("refused", "empty") for one in drawn]
     return {"estimates": estimates, "items": _lists({"refusals": refused})}
