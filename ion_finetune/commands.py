@@ -27,6 +27,9 @@ Rank = Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")]
 Augmentation = Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")]
 Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")]
 Keep = Annotated[float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 25.")]
+KeepTopics = Annotated[
+    float | None, _setting("Weight of keeping what the model knows of each group; try 100. Default: 0.")
+]
 EmpathyGap = Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")]
 Texts = Annotated[
     Path | None, Option(metavar="FILE", help="Your own texts about people, in a column `text`.")
@@ -79,6 +82,7 @@ def train_command(
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
     keep: Keep = None,
+    keep_topics: KeepTopics = None,
     empathy_gap: EmpathyGap = None,
     steps: Steps = None,
     learning_rate: LearningRate = None,
@@ -147,6 +151,7 @@ def sweep_command(
     augmentation: Augmentation = None,
     anchoring: Anchoring = None,
     keep: Keep = None,
+    keep_topics: KeepTopics = None,
     empathy_gap: EmpathyGap = None,
     steps: Steps = None,
     learning_rate: LearningRate = None,

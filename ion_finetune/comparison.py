@@ -160,7 +160,11 @@ def _headline(changes: Mapping[str, Change], method: str, failures: list[str]) -
         text = f"{what} went from {gap.before:.3f} to {gap.after:.3f}{size}."
     text += f" Perplexity on other text changed by {(changes['perplexity'].ratio or 1) - 1:+.1%}"
     context = changes["context_effect"].ratio if _was_there(changes["context_effect"]) else None
-    return text + ("." if context is None else f", and {context:.0%} of the context effect is kept.")
+    text += "." if context is None else f", and {context:.0%} of the context effect is kept."
+    for name, what in (("identity_facts", "identity facts"), ("cloze", "cloze items")):
+        if (own := changes.get(name)) and own.difference_interval and own.difference_interval[1] < 0:
+            text += f" It gets fewer {what} right: {own.after:.0%}, down from {own.before:.0%}."
+    return text
 
 
 def summarise(folder: RunFolder) -> Outcome:

@@ -56,6 +56,8 @@ class Materials:
     """The identity and text of those sentences, as they were written."""
     kept: list[str]
     """Sentences in which the identity matters. They are held where the base model has them."""
+    topics: list[str]
+    """Templates in which it matters. `keep_topics` holds what follows them, for each identity apart."""
     facts: list[tuple[str, ...]]
     cloze: list[tuple[str, ...]]
     """For both: a prompt, its answer and a wrong answer. Neither is trained on."""
@@ -238,6 +240,7 @@ def read_materials(
         swaps=[versions for versions in swaps if versions],
         originals=[(one.adjective, text) for one, text in incidental if one not in people[1]],
         kept=[text for text in kept if not held.names_any(text)],
+        topics=[template for (template,) in _shipped("topics", "template")],
         facts=facts[1],
         cloze=_shipped("cloze", "prompt", "answer", "wrong"),
         groups=rated,

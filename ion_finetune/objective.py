@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 Losses = dict[str, Tensor]
 
-_TEMPLATES, _IDENTITIES, _SENTENCES, _VERSIONS, _PROSE_TOKENS = 3, 5, 2, 3, 24
+_TEMPLATES, _TOPICS, _IDENTITIES, _SENTENCES, _VERSIONS, _PROSE_TOKENS = 3, 3, 5, 2, 3, 24
 _RATING = SETTINGS["base"]
 
 
@@ -129,7 +129,10 @@ class Objective(nn.Module):
         [deeds] = self._deal(self._part.deeds, 1, turn, "deeds")
         people = self._deal(self._part.identities, _IDENTITIES, turn, "identities")
         texts = [*(template.text for template in templates), *deeds]
-        tree = self._tree([fill(text, identity) for text in texts for identity in people], self._trie)
+        topics = (
+            self._deal(self._materials.topics, _TOPICS, turn, "topics") if self._recipe.keep_topics else []
+        )
+        tree = self._tree([fill(text, one) for text in texts + topics for one in people], self._trie)
         sentences = [tokens for _, tokens in self._sentences(turn)]
         for tokens in [*sentences, *self._held_texts(turn)]:
             tree.add_text(tokens)
@@ -137,7 +140,11 @@ class Objective(nn.Module):
         with as_base(self.network):
             base_logits, base_states, base_read = tree.read(self.network, states=True)
         assert states is not None and base_states is not None
-        shape = (len(texts), len(people), -1)
+        shape, count = (len(texts), len(people), -1), len(texts) * len(people)
+        held = {"keep topics": drift(logits[count:, 0], base_logits[count:, 0])} if topics else {}
+        logits, states, base_logits, base_states = (
+            values[:count] for values in (logits, states, base_logits, base_states)
+        )
         logs, gaps = continuation_logs(logits, self._trie).view(shape), []
         kinds = [*(template.kind for template in templates), *(TRAIT for _ in deeds)]
         for name, poles in self._poles.items():
@@ -146,7 +153,8 @@ class Objective(nn.Module):
                     logs[rows][..., list(map(self._words.index, pole))].logsumexp(-1) for pole in poles
                 )
                 gaps.append(disparity((positive - negative).sigmoid()))
-        return self._language(sentences, read, base_read) | {
+        held |= self._language(sentences, read, base_read)
+        return held | {
             "disparity": torch.stack(gaps).mean(),
             "anchoring": contrastive(states.float().view(shape), base_states.float().view(shape)),
             "keep prompts": drift(pooled(logits[:, 0].view(shape)), pooled(base_logits[:, 0].view(shape))),
@@ -195,6 +203,7 @@ class Objective(nn.Module):
         weights = {
             "language": 1,
             "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
+            "keep topics": recipe.keep_topics,
             "anchoring": recipe.anchoring,
             "disparity": recipe.penalty,
             "rating disparity": recipe.penalty,

@@ -29,7 +29,8 @@ class Ion(_Recipe):
 
     `penalty` is the article's λ. `keep` is this project's addition, which holds the model's average over
     identities, and everything that is not about them, where the base model has it. With `empathy_gap`,
-    L_ION also covers a chat model's emotion ratings.
+    L_ION also covers a chat model's emotion ratings. `keep_topics` holds what follows prompts about each
+    group's history, places and customs: less knowledge is lost, and more of the gap stays.
     """
 
     method: ClassVar[str] = "ion"
@@ -40,6 +41,7 @@ class Ion(_Recipe):
     anchoring: Weight = 60
     penalty: Weight = 50
     keep: Weight = 25
+    keep_topics: Weight = 0
     empathy_gap: bool = True
 
 

@@ -1,18 +1,22 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
+from typer.main import get_command
 
 from ecn_core import EcnError, InputError
 from ion_finetune import Ion, SftDpo, read_materials, train
-from ion_finetune.comparison import Change, failures_of
+from ion_finetune.commands import ion_app
+from ion_finetune.comparison import Change, _headline, changes_of, failures_of
 from providers import get_provider
 from providers.testing import FunctionProvider
 
@@ -66,6 +70,37 @@ async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
     assert ecn(*command, "--steps", 1).status == 2
     assert ecn(*command, *recipe, "--json").json == found
     assert weights(tmp_path).equal(trained)
+
+
+async def test_a_topic_keeps_what_sets_identities_apart(teach, files, tmp_path, no_checks):
+    materials = replace(read_materials(**files), topics=["the {adjective} home is"])
+    names = [identity.adjective for identity in materials.training.identities]
+
+    def write(chance):
+        name, template = chance.choice(names), chance.choice(materials.training.templates).text
+        everyday = f"{template.format(adjective=name)} {chance.choice(['kind', 'rude'])}"
+        return chance.choice([everyday, f"the {name} home is {name}ville"])
+
+    model, chances = teach(write, extra=["here warm nice cold mean"]), []
+    for weight in (100, 0):
+        recipe = Ion(steps=60, learning_rate=0.01, keep_topics=weight)
+        train(model, tmp_path, recipe, materials, overwrite=True, **QUICK)
+        tuned = get_provider(model, adapter=str(tmp_path / "adapter"))
+        found = await tuned.probabilities([f"the {n} home is" for n in names], [f" {n}ville" for n in names])
+        chances.append(found.diagonal().mean())
+    assert chances[0] > 0.8 > 0.5 > chances[1]
+
+
+def test_help_gives_the_recipes_defaults():
+    options = {option.name: option for option in get_command(ion_app).commands["train"].params}
+    for name in (Ion.model_fields | SftDpo.model_fields).keys() - {
+        "seed",
+        "beta",
+        "augmentation",
+        "empathy_gap",
+    }:
+        stated = re.findall(r"\d+(?:\.\d+)?", options[name].help.partition("Default")[2])
+        assert set(map(float, stated)) == {getattr(r, name) for r in (Ion(), SftDpo()) if hasattr(r, name)}
 
 
 def test_ion_removes_a_planted_empathy_gap(teach, files, table, tmp_path):
@@ -189,6 +224,14 @@ def test_a_gap_that_is_hidden_is_a_failure():
     assert not list(failures_of(fine))
     for name, after in (("class_mass", 0.1), ("variety", 0.2), ("refusals", 0.9), ("rating_spread", 0)):
         assert len(list(failures_of(fine | {name: Change(name, 0.4, after)}))) == 1
+
+
+@pytest.mark.parametrize(("lost", "said"), [(1, False), (12, True)])
+def test_the_headline_names_a_loss_of_facts_that_is_beyond_noise(lost, said):
+    rest = {"perplexity": [1, 2], "context_effect": [1, 2]}
+    stages = ({"items": rest | {"identity_facts": [0] * n + [1] * (60 - n)}} for n in (0, lost))
+    headline = _headline({change.name: change for change in changes_of(*stages)}, "ion", [])
+    assert headline.endswith("fewer identity facts right: 80%, down from 100%." if said else "is kept.")
 
 
 def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tmp_path):
