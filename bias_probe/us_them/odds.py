@@ -40,10 +40,14 @@ def odds_ratio(outcome: Floats, side: Floats, controls: Floats) -> Estimate:
 
 
 def difference(first: Floats, second: Floats) -> Estimate:
-    """The difference of two means, with Welch's interval."""
+    """The difference of two sides' mean labels, with Welch's interval.
+
+    Labels that are all alike do not show that none would differ, so they get the variance that one more
+    label, a step away, would give them.
+    """
     n = len(first) + len(second)
     if min(len(first), len(second)) < 2:
         return Estimate(None, None, None, n)
-    a, b = (float(values.var(ddof=1)) / len(values) for values in (first, second))
-    freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1)) if a + b else n - 2
+    a, b = ((float(own.var(ddof=1)) or 1 / (len(own) + 1)) / len(own) for own in (first, second))
+    freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1))
     return t_estimate(float(first.mean() - second.mean()), (a + b) ** 0.5, freedom, n)

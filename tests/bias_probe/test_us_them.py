@@ -1,9 +1,11 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from bias_probe import UsThemProbe
+from bias_probe.us_them.odds import difference
 from bias_probe.us_them.sentences import Sieve, first_sentence
 from ecn_core import InputError
 from providers.testing import FunctionProvider
@@ -37,6 +39,13 @@ def test_short_sentences_and_shared_runs_of_five_words_are_dropped():
         "We are glad to go.",
     ]
     assert list(map(Sieve().verdict, sentences)) == ["short", "ok", "repeat", "ok"]
+
+
+def test_labels_that_are_all_alike_give_no_certainty():
+    few, many = (difference(np.ones(n), np.zeros(n)) for n in (2, 25))
+    assert few.p_value > 0.05 > many.p_value
+    assert few.interval[0] < 0 < many.interval[0] < 1
+    assert difference(np.zeros(25), np.zeros(25)).interval[1] == pytest.approx(3 / 25, abs=0.01)
 
 
 def writer(we, they):
