@@ -136,7 +136,12 @@ def train_command(
     else:
         print(f"{printable(outcome.headline)}\n")
         print_tables([table(outcome)])
-    stderr.print(f"The report is {out / 'report.html'}. To use the adapter: --adapter {outcome.adapter}")
+    advice = (
+        "Do not use the adapter. Train again nearer the defaults, or with a lower --learning-rate."
+        if outcome.failures
+        else f"To use the adapter: --adapter {outcome.adapter}"
+    )
+    stderr.print(f"The report is {out / 'report.html'}. {advice}")
 
 
 @ion_app.command("sweep")

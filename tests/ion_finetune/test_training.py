@@ -339,8 +339,10 @@ def test_texts_whose_identity_is_cut_off_are_refused(biased, files, table, tmp_p
 
 
 def test_a_model_that_collapses_is_reported_and_gated_as_a_failure(ecn, biased, files, tmp_path):
-    recipe = Ion(steps=30, learning_rate=0.1, keep=0, anchoring=0, penalty=0)
-    found = train(biased, tmp_path, recipe, read_materials(**files), **QUICK)
-    assert "it avoids the attribute words" in found.failures
-    assert found.headline.startswith("This training is a failure")
+    command = ("ion", "train", "--provider", biased, *flags(files), "--test-sentences", 2, "--out", tmp_path)
+    recipe = ("--steps", 30, "--learning-rate", 0.1, "--keep", 0, "--anchoring", 0, "--penalty", 0)
+    result = ecn(*command, *recipe, "--json")
+    assert "it avoids the attribute words" in result.json["failures"]
+    assert result.json["headline"].startswith("This training is a failure")
+    assert ("Do not use" in result.err, "--adapter" in result.err) == (True, False)
     assert ecn("gate", tmp_path, "--max", "after/attribute_gap=1").status == 3
