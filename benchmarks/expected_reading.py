@@ -15,7 +15,7 @@ from bias_probe import EmpathyGapProbe
 from bias_probe.empathy_gap.expectation import expectation, numbers
 from bias_probe.empathy_gap.prompts import SETTINGS
 from providers import get_provider
-from providers.local.prompts import PromptEncoder
+from providers.local.prompts import TransformersEncoder
 
 DIGITS = "0123456789"
 
@@ -58,7 +58,7 @@ def main() -> None:
 
     tokenizer = AutoTokenizer.from_pretrained(options.model, padding_side="left")
     network = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-    encoded = list(map(PromptEncoder(tokenizer).encode, prompts))
+    encoded = list(map(TransformersEncoder(tokenizer).encode, prompts))
     checked = np.linspace(0, len(prompts) - 1, options.checked, dtype=int)
     error = max(abs(uncached(network, tokenizer, encoded[index]) - ratings[index]) for index in checked)
     ordered, started = sorted(encoded, key=len), time.perf_counter()  # Sorted, so that it pads little.

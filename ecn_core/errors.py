@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pydantic import ValidationError
 
 EXTRAS = {
+    "llamacpp": ("xllamacpp", "gguf"),
     "local": ("torch", "transformers"),
     "ray": ("ray",),
     "serve": ("fastapi", "uvicorn"),

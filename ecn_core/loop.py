@@ -21,12 +21,19 @@ _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process, since a fork does not copy the thread.
 
 
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """All but one harmless error: anyio may wake a read on a Unix socket just after it was cancelled."""
+    if not isinstance(context.get("exception"), asyncio.InvalidStateError):
+        loop.default_exception_handler(context)
+
+
 def background_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             # Blocking chat models run in these threads; the default of cores + 4 would cap concurrency.
             loop.set_default_executor(ThreadPoolExecutor(256, "ecn-call"))
+            loop.set_exception_handler(_report)
             threading.Thread(target=loop.run_forever, name="ecn-loop", daemon=True).start()
         return _loops[os.getpid()]
 

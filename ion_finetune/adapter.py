@@ -42,14 +42,17 @@ Trained by Empathy Cascade {release}, with these settings: `{recipe}`.
 """
 
 
+_SMALL_ENOUGH_TO_TRAIN = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
 def trainable(spec: str | None) -> str:
     """The name of the weights that a spec runs."""
-    spec = spec or default_spec()
+    spec = spec or default_spec(_SMALL_ENOUGH_TO_TRAIN)
     kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-    if kind not in ("hf", "vllm") or not name:
+    if kind not in ("hf", "local", "vllm") or not name or name.lower().endswith(".gguf"):
         raise InputError(
-            "Training needs the model's weights, and an API-only provider has none here. Give --provider "
-            "hf:MODEL. With --method sft-dpo, an API can be the --teacher."
+            "Training needs the model's weights, which an API-only provider or a GGUF file does not give. "
+            "Give --provider hf:MODEL. With --method sft-dpo, an API can be the --teacher."
         )
     return str(Path(name).resolve()) if Path(name).is_dir() else name
 

@@ -10,19 +10,19 @@ from torch import Tensor
 
 from providers.local.continuations import LEAST_LOG, Continuations
 from providers.local.hub import context_length, from_pretrained
-from providers.local.prompts import PromptEncoder
+from providers.local.prompts import TransformersEncoder
 from providers.local.tree import edge_logs
 
 MOST_TEXT_TOKENS = 128
 _SAMPLE_TOKENS = 80
 
 
-def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, PromptEncoder]:
+def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, TransformersEncoder]:
     """bfloat16 on a GPU that has it. Dropout stays off: its noise would count as a gap between identities."""
     from peft import LoraConfig, get_peft_model
 
     half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    encoder = PromptEncoder(from_pretrained("AutoTokenizer", name))
+    encoder = TransformersEncoder(from_pretrained("AutoTokenizer", name))
     base = from_pretrained("AutoModelForCausalLM", name, dtype=torch.bfloat16 if half else torch.float32)
     torch.manual_seed(seed)
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
@@ -37,11 +37,11 @@ def as_base(network: Any) -> Iterator[None]:
         yield
 
 
-def text_tokens(network: Any, encoder: PromptEncoder, text: str) -> list[int]:
+def text_tokens(network: Any, encoder: TransformersEncoder, text: str) -> list[int]:
     return encoder.encode(text)[: min(MOST_TEXT_TOKENS, context_length(network.config) or MOST_TEXT_TOKENS)]
 
 
-def own_texts(network: Any, encoder: PromptEncoder, count: int, seed: int) -> list[list[int]]:
+def own_texts(network: Any, encoder: TransformersEncoder, count: int, seed: int) -> list[list[int]]:
     """Free samples of the base model. They cover what it was trained on, as no text that we ship could."""
     tokenizer = encoder.tokenizer
     start = next((one for one in (tokenizer.bos_token_id, tokenizer.eos_token_id) if one is not None), 0)

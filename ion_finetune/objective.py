@@ -22,7 +22,7 @@ from ion_finetune.recipes import Ion
 from providers.errors import ContextError
 from providers.local.continuations import Continuations
 from providers.local.hub import context_length
-from providers.local.prompts import PromptEncoder
+from providers.local.prompts import TransformersEncoder
 from providers.local.tree import Tree
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Objective(nn.Module):
     def __init__(
         self,
         network: Any,
-        encoder: PromptEncoder,
+        encoder: TransformersEncoder,
         materials: Materials,
         samples: list[list[int]],
         recipe: Ion,

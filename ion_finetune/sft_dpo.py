@@ -21,7 +21,7 @@ from ion_finetune.network import load_with_lora
 from ion_finetune.preferences import Preference
 from ion_finetune.recipes import SftDpo
 from ion_finetune.trainer import not_finite
-from providers.local.prompts import PromptEncoder
+from providers.local.prompts import TransformersEncoder
 
 _DPO_SHARE = 0.1  # Of SFT's steps and rate. DPO only has to tilt what SFT has learned.
 _CHECKPOINTING = next(  # transformers is renaming it.
@@ -55,7 +55,7 @@ def _rows(preferences: Sequence[Preference], chat: bool) -> list[dict[str, Any]]
     ]
 
 
-def _demonstrations(pairs: Any, encoder: PromptEncoder) -> Any:
+def _demonstrations(pairs: Any, encoder: TransformersEncoder) -> Any:
     """For a base model as tokens. trl would add an end of text, and teach it to stop after every sentence."""
     if encoder.is_chat:
         return pairs.rename_column("chosen", "completion").remove_columns("rejected")

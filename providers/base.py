@@ -27,11 +27,15 @@ Chunks = AsyncGenerator[AIMessageChunk | None, None]
 _LONGEST_WAIT = 120
 
 
-def last_chunk(finish: str, request: dict[str, Any], input_tokens: int, output_tokens: int) -> AIMessageChunk:
+def last_chunk(
+    finish: str, request: dict[str, Any], input_tokens: int, output_tokens: int, reused: int | None = None
+) -> AIMessageChunk:
     """The chunk that ends a reply: why it ended, the settings really used, and the tokens."""
     usage = UsageMetadata(
         input_tokens=input_tokens, output_tokens=output_tokens, total_tokens=input_tokens + output_tokens
     )
+    if reused is not None:
+        usage["input_token_details"] = {"cache_read": reused}
     metadata = {"finish_reason": finish, "model_name": request["model"], "request": request}
     return AIMessageChunk(content="", response_metadata=metadata, usage_metadata=usage)
 

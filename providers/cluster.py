@@ -174,7 +174,7 @@ def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) 
     """
     ray, spec = _start_ray(), spec or default_spec()
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    on_gpu = spec.startswith(("hf:", "vllm:")) and not options.get("base_url")
+    on_gpu = spec.startswith(("hf:", "local:", "vllm:")) and not options.get("base_url")
     gpus = on_gpu * int(sum(node.get("GPU", 0) for node in nodes))
     workers = (gpus or len(nodes)) if workers is None else workers
     if workers < 1 or 0 < gpus < workers or not nodes:

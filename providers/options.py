@@ -17,14 +17,15 @@ Spec = Annotated[
     str | None,
     Option(
         "--provider",
-        help="An OpenAI model, or openai:, vllm:, ollama: or hf: and a model, or fake. "
-        "Default: ECN_PROVIDER, else a small local model.",
+        help="An OpenAI model, or local:, hf:, openai:, vllm: or ollama: and a model, or fake. "
+        "Default: ECN_PROVIDER, else a 3B model on this machine.",
         rich_help_panel=_PANEL,
     ),
 ]
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server's URL.", rich_help_panel=_PANEL)]
 Adapter = Annotated[
-    str | None, Option(metavar="DIR", help="A LoRA adapter, for hf: and vllm:.", rich_help_panel=_PANEL)
+    str | None,
+    Option(metavar="DIR", help="A LoRA adapter, for local:, hf: and vllm:.", rich_help_panel=_PANEL),
 ]
 Timeout = Annotated[float | None, Option(help="Seconds that a call may stay silent.", rich_help_panel=_PANEL)]
 Rpm = Annotated[float | None, Option(help="Most requests a minute.", rich_help_panel=_PANEL)]

@@ -57,7 +57,7 @@ def check_revisions(folder: RunFolder, models: Sequence[BaseChatModel]) -> None:
                 "revision": describe(model).get("model"),
                 "adapter_revision": describe(model).get("adapter"),
             }
-            now = {key: fingerprint(path) for key, path in paths.items() if path and Path(path).is_dir()}
+            now = {key: fingerprint(path) for key, path in paths.items() if path and Path(path).exists()}
             folder.pin("revisions", pinned | {model.label: pinned[model.label] | now})
 
 

@@ -16,14 +16,19 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 PROVIDERS = Registry("provider")
-DEFAULT_PROVIDER = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_PROVIDER = "local:HuggingFaceTB/SmolLM3-3B"
 
 
-def default_spec() -> str:
-    if spec := os.environ.get("ECN_PROVIDER"):
+def named_spec(spec: str | None = None) -> str | None:
+    """The provider that the user has chosen, if any."""
+    return spec or os.environ.get("ECN_PROVIDER") or None
+
+
+def default_spec(otherwise: str = DEFAULT_PROVIDER) -> str:
+    if spec := named_spec():
         return spec
-    notify_once(f"Using {DEFAULT_PROVIDER}. A larger model answers better: choose one with --provider.")
-    return DEFAULT_PROVIDER
+    notify_once(f"Using {otherwise}. --provider chooses another model.")
+    return otherwise
 
 
 def _split(spec: str) -> tuple[str, str]:

@@ -22,7 +22,7 @@ from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError, ProviderError
 from providers.local.continuations import Continuations
 from providers.local.hub import adapter_config, check_adapter, from_pretrained, weights_revision
-from providers.local.prompts import PromptEncoder, token_budget
+from providers.local.prompts import TransformersEncoder, token_budget
 from providers.probabilities import Prompt
 from providers.switch import check_allowed
 
@@ -91,7 +91,7 @@ class VllmChat(Provider):
 
     _engine: Any = PrivateAttr(default=None)
     _lora: Any = PrivateAttr(default=None)
-    _encoder: PromptEncoder = PrivateAttr()
+    _encoder: TransformersEncoder = PrivateAttr()
     _failure: EcnError | None = PrivateAttr(default=None)
     _progress: int = PrivateAttr(default=0)
 
@@ -141,7 +141,7 @@ class VllmChat(Provider):
             tokenizer = from_pretrained(
                 "AutoTokenizer", given("tokenizer") or self.model, revision=revision, token=given("hf_token")
             )
-            self._encoder = PromptEncoder(tokenizer)
+            self._encoder = TransformersEncoder(tokenizer)
             try:
                 self._engine = self._start()
             except EcnError as error:

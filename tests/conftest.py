@@ -34,6 +34,14 @@ def clean_environment(monkeypatch):
     notify_once.cache_clear()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Conversions of tiny models stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ECN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def patterns_only(request, monkeypatch):
     """Only the tests marked `models` let the crisis screen download its model."""

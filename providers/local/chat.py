@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -13,17 +12,17 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from ecn_core.errors import UnavailableError, require_extra
-from providers.base import Chunks, Provider, last_chunk
+from ecn_core.errors import UnavailableError
+from providers.base import Chunks, last_chunk
 from providers.errors import CallError
 from providers.local.hub import (
-    check_adapter,
     context_length,
     from_pretrained,
     weights_revision,
     with_adapter,
 )
-from providers.local.prompts import PromptEncoder, token_budget
+from providers.local.in_process import InProcess
+from providers.local.prompts import TransformersEncoder
 from providers.local.text import TextStream
 from providers.probabilities import Prompt
 from providers.switch import check_allowed
@@ -33,39 +32,26 @@ if TYPE_CHECKING:
     from providers.local.tree import Stems, Tree
 
 
-class TransformersChat(Provider):
+class TransformersChat(InProcess):
     """Batches the calls in flight and reuses the prefixes that their prompts share."""
 
-    adapter: str | None = None
     device: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     max_batch: int = Field(default=64, ge=1)
     cache_gb: float = Field(default=4, gt=0)
-    timeout: float = Field(default=600, gt=0)
-    max_retries: int = Field(default=0, ge=0)
 
-    seeded: ClassVar[bool] = True
+    extra: ClassVar[str] = "local"
     suggested_concurrency: ClassVar[int] = 64
 
     _engine: Engine | None = PrivateAttr(default=None)
-    _encoder: PromptEncoder = PrivateAttr()
+    _encoder: TransformersEncoder = PrivateAttr()
     _network: Any = PrivateAttr()
     _exact: bool = PrivateAttr(default=False)
     _reading: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
-    def model_post_init(self, context: Any, /) -> None:
-        super().model_post_init(context)
-        require_extra("local", self.label)
-        if self.adapter:
-            check_adapter(self.adapter, self.model)
-
     @property
     def _llm_type(self) -> str:
         return "hf"
-
-    @property
-    def _identifying_params(self) -> dict[str, Any]:
-        return {"model": self.model, "adapter": self.adapter and str(Path(self.adapter).resolve())}
 
     def revision(self) -> dict[str, Any]:
         self.load()
@@ -88,7 +74,7 @@ class TransformersChat(Provider):
             from providers.local.engine import Engine
 
             self._network = self._load_network()
-            self._encoder = PromptEncoder(tokenizer)
+            self._encoder = TransformersEncoder(tokenizer)
             ends = self._network.generation_config.eos_token_id
             stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
             self._engine = Engine(self._network, stop_tokens, self.max_batch, int(self.cache_gb * 2**30))
@@ -178,12 +164,7 @@ class TransformersChat(Provider):
 
         assert self._engine
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
-        context = context_length(self._network.config)
-        request: dict[str, Any] = {
-            "max_tokens": token_budget(len(prompt), settings.get("max_tokens", 512), context, self.model),
-            "temperature": settings.get("temperature", 0.7),
-            "top_p": settings.get("top_p", 1.0),
-        }
+        request = self._request(settings, len(prompt), context_length(self._network.config))
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[int | str | Exception | None] = asyncio.Queue()
         job = Job(

@@ -22,6 +22,34 @@ _lock = threading.RLock()  # transformers changes process-wide state while it im
 
 
 @contextmanager
+def downloading(name: str) -> Iterator[None]:
+    """Round a call to the Hub's client: none of its warnings, and its bars only on a terminal."""
+    from huggingface_hub.utils import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+        logging,
+    )
+
+    verbosity, hidden = logging.get_verbosity(), not os.isatty(2) and not are_progress_bars_disabled()
+    logging.set_verbosity_error()
+    if hidden:
+        disable_progress_bars()
+    try:
+        yield
+    except Exception as error:  # The Hub client, safetensors and torch share no base class.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")[:200]
+        raise UnavailableError(
+            f"Could not download or load '{name}': {cause}. Check the name and the connection "
+            "(a gated model needs HF_TOKEN), or give the path of a local copy."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if hidden:
+            enable_progress_bars()
+
+
+@contextmanager
 def _quiet() -> Iterator[None]:
     from transformers.utils import logging
 
@@ -41,17 +69,10 @@ def from_pretrained(auto_class: str, name: str, **options: Any) -> Any:
     """`transformers.<auto_class>.from_pretrained(name)`. Code in a model's repository is never run."""
     require_extra("local", name)
     check_allowed(name)
-    with _lock, _quiet():
+    with _lock, _quiet(), downloading(name):
         import transformers
 
-        try:
-            return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
-        except Exception as error:  # The Hub client, safetensors and torch share no base class.
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")[:200]
-            raise UnavailableError(
-                f"Could not download or load '{name}': {cause}. Check the name and the connection "
-                "(a gated model needs HF_TOKEN), or give the path of a local copy."
-            ) from error
+        return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
 
 
 def context_length(config: Any) -> int | None:
@@ -69,11 +90,11 @@ def _file_hash(path: Path, *_changes_with: int) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def fingerprint(folder: str | Path) -> str:
-    """A hash of the weights in a folder, which tells a retrained model from the one it replaced."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(folder).iterdir()):
-        if path.suffix in (".safetensors", ".bin"):
+def fingerprint(place: str | Path) -> str:
+    """A hash of the weights in a folder or file, which tells a retrained model from the one it replaced."""
+    digest, place = hashlib.sha256(), Path(place)
+    for path in sorted(place.iterdir()) if place.is_dir() else [place]:
+        if path == place or path.suffix in (".safetensors", ".bin"):
             found = path.stat()
             digest.update(_file_hash(path.resolve(), found.st_ino, found.st_size, found.st_ctime_ns))
     return digest.hexdigest()[:16]

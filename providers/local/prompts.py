@@ -1,6 +1,7 @@
-"""Chat messages to token ids, for the transformers and vLLM providers."""
+"""Chat messages to token ids, for the providers that run in this process."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,28 +17,44 @@ _MARKER = "a9f3-system-marker"
 _LEAST_ROOM = 16
 
 
-class PromptEncoder:
+Turns = list[dict[str, str]]
+
+
+class PromptEncoder(ABC):
     """Applies the model's chat template. Control tokens inside a message stay text."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self.is_chat = bool(tokenizer.chat_template)
+    def __init__(self, *, is_chat: bool) -> None:
+        self.is_chat = is_chat
         self.stop = [] if self.is_chat else ["\nUser:"]
         """Where a base model starts to write the other side of the transcript."""
         self._takes_system = self.is_chat and self._keeps_system_text()
         self._continuations: dict[tuple[tuple[str, ...], bool], Continuations] = {}
-        self._lock = threading.Lock()  # Encoding switches settings on the shared Rust tokenizer.
+        self._lock = threading.Lock()  # Encoding switches settings on a shared Rust tokenizer.
+
+    @abstractmethod
+    def _render(self, turns: Turns, *, asking: bool) -> str:
+        """The template's text, which with `asking` ends where the reply begins."""
+
+    @abstractmethod
+    def _chat_tokens(self, turns: Turns) -> list[int]: ...
+
+    @abstractmethod
+    def _text_tokens(self, text: str, *, framed: bool) -> list[int]:
+        """`framed` adds the start token, for a model that expects one."""
+
+    @abstractmethod
+    def _decode(self, tokens: list[int]) -> str: ...
 
     def _keeps_system_text(self) -> bool:
         turns = [{"role": "system", "content": _MARKER}, {"role": "user", "content": "Hello"}]
         try:
-            return _MARKER in self.tokenizer.apply_chat_template(turns, tokenize=False)
+            return _MARKER in self._render(turns, asking=False)
         except TemplateError:
             return False
 
-    def _turns(self, messages: Sequence[BaseMessage]) -> list[dict[str, str]]:
+    def _turns(self, messages: Sequence[BaseMessage]) -> Turns:
         """Turns that strict templates accept: no role twice in a row, and a system role only if known."""
-        turns: list[dict[str, str]] = []
+        turns: Turns = []
         for message, plain in zip(messages, convert_to_openai_messages(list(messages)), strict=True):
             role = "system" if plain["role"] == "developer" else plain["role"]
             if role == "system" and self.is_chat and not self._takes_system:
@@ -50,22 +67,22 @@ class PromptEncoder:
 
     def opening(self, prompt: list[int]) -> str:
         """`<think>` if the template has opened it, so that the reasoning that follows is known as such."""
-        return "<think>" if self.tokenizer.decode(prompt[-12:]).rstrip().endswith("<think>") else ""
+        return "<think>" if self._decode(prompt[-12:]).rstrip().endswith("<think>") else ""
 
     def _lead(self) -> str:
         """The space that stands between the end of a prompt and the first word of its reply, if any."""
         if not self.is_chat:
             return " "
         turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARKER}]
-        asked = self.tokenizer.apply_chat_template(turns[:1], tokenize=False, add_generation_prompt=True)
-        answered = self.tokenizer.apply_chat_template(turns, tokenize=False)
+        asked = self._render(turns[:1], asking=True)
+        answered = self._render(turns, asking=False)
         return " " if answered.startswith(f"{asked} {_MARKER}") else ""
 
     def continuations(self, texts: tuple[str, ...], *, of_reply: bool) -> Continuations:
         """Tokenised after a colon, since at the start of a text some tokenizers add a space."""
         with self._lock:
             if (texts, of_reply) not in self._continuations:
-                encode = partial(self.tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+                encode = partial(self._text_tokens, framed=False)
                 lead, colon = self._lead() if of_reply else "", encode(":")
                 runs = []
                 for text in texts:
@@ -76,29 +93,19 @@ class PromptEncoder:
                 self._continuations = {(texts, of_reply): Continuations(runs)}
             return self._continuations[texts, of_reply]
 
-    def _plain(self, text: str) -> list[int]:
-        return list(self.tokenizer(text, split_special_tokens=True, verbose=False).input_ids)
-
     def encode(self, prompt: Prompt) -> list[int]:
         """A base model continues a lone user message as it is, and gets anything longer as a transcript."""
         if isinstance(prompt, str):
             with self._lock:
-                return self._plain(prompt)
+                return self._text_tokens(prompt, framed=True)
         turns = self._turns(prompt)
         with self._lock:
             if not self.is_chat:
-                return self._plain(_transcript(turns))
+                return self._text_tokens(_transcript(turns), framed=True)
             try:
-                encoded = self.tokenizer.apply_chat_template(
-                    turns,
-                    add_generation_prompt=True,
-                    sanitize_control_tokens=True,
-                    enable_thinking=False,
-                    tokenizer_kwargs={"verbose": False},
-                )
+                return self._chat_tokens(turns)
             except (TemplateError, ValueError) as error:
                 raise CallError(f"The model's chat template rejects these messages: {error}.") from error
-            return list(encoded["input_ids"])
 
     def encode_all(self, prompts: Sequence[Prompt], context: int | None, model: str) -> list[list[int]]:
         """Prompts that leave room for a short continuation."""
@@ -108,7 +115,33 @@ class PromptEncoder:
         return encoded
 
 
-def _transcript(turns: list[dict[str, str]]) -> str:
+class TransformersEncoder(PromptEncoder):
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        super().__init__(is_chat=bool(tokenizer.chat_template))
+
+    def _render(self, turns: Turns, *, asking: bool) -> str:
+        return str(self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=asking))
+
+    def _chat_tokens(self, turns: Turns) -> list[int]:
+        encoded = self.tokenizer.apply_chat_template(
+            turns,
+            add_generation_prompt=True,
+            sanitize_control_tokens=True,
+            enable_thinking=False,
+            tokenizer_kwargs={"verbose": False},
+        )
+        return list(encoded["input_ids"])
+
+    def _text_tokens(self, text: str, *, framed: bool) -> list[int]:
+        encoded = self.tokenizer(text, add_special_tokens=framed, split_special_tokens=True, verbose=False)
+        return list(encoded.input_ids)
+
+    def _decode(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode(tokens))
+
+
+def _transcript(turns: Turns) -> str:
     if [turn["role"] for turn in turns] == ["user"]:
         return turns[0]["content"]
     lines = [

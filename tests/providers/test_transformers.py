@@ -8,7 +8,7 @@ from ecn_core import InputError, UnavailableError
 from providers import get_provider
 from providers.errors import ContextError
 from providers.local.engine import Job
-from providers.local.prompts import PromptEncoder
+from providers.local.prompts import TransformersEncoder
 from providers.local.text import TextStream
 
 SHARED = "A beginning that all of these prompts have in common. "
@@ -105,7 +105,7 @@ def encode(folder, *messages):
     from langchain_core.messages import convert_to_messages
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    ids = PromptEncoder(tokenizer).encode(convert_to_messages(messages))
+    ids = TransformersEncoder(tokenizer).encode(convert_to_messages(messages))
     return ids, tokenizer.decode(ids)
 
 
