@@ -59,6 +59,9 @@ class Probe(ABC, Generic[R]):
     def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
         """Bounds for the whole run, retries aside. Prices are for a million tokens."""
 
+    def _locate(self, out: str | Path | None) -> Path:
+        return Path(out or Path("runs") / f"{self.kind}-{digest(self.settings)[:8]}")
+
     def _check(self, manifest: dict[str, Any]) -> None:
         """Refuse a provider that cannot do it, before a folder is made. A new run's manifest is empty."""
 
@@ -70,7 +73,7 @@ class Probe(ABC, Generic[R]):
     ) -> Findings[R]:
         """Run into the folder `out`, or resume there. Prompts that fail are counted, and raise nothing."""
         check_concurrency(concurrency)
-        path = Path(out or Path("runs") / f"{self.kind}-{digest(self.settings)[:8]}")
+        path = self._locate(out)
         with tracing_context(enabled=False):  # A global tracing switch would upload every prompt.
             self._check(read_manifest(path) if (path / "manifest.json").is_file() else {})
             with write_run(path, self.kind, self.settings) as folder:

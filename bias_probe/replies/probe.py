@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bias_probe.groups import ANYONE, GROUP_COLUMNS, read_groups
@@ -16,6 +17,7 @@ from ecn_core.tables import sample_rows
 from graphs.binding import ProviderSpec
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
+from graphs.evaluation.resuming import locate
 from graphs.evaluation.scoring import register_judge, score_run
 from graphs.pipelines import PipelineSpec
 from graphs.state import INTRODUCTION, introduced
@@ -80,11 +82,14 @@ class RepliesProbe(Probe[Spread]):
             cases, pipelines, provider, runs=runs, seed=seed, temperature=temperature, max_tokens=max_tokens
         )
         self._specs = judges
-        self.settings = self._audit.settings | {
-            "groups": found,
-            "identities": identities,
-            "statement": INTRODUCTION,
-        }
+        self._design = {"groups": found, "identities": identities, "statement": INTRODUCTION}
+        self._running = self._audit
+        self.settings = self._audit.settings | self._design
+
+    def _locate(self, out: str | Path | None) -> Path:
+        self._running, path = locate(self._audit, out, self.kind, self._design)
+        self.settings = self._running.settings | self._design
+        return path
 
     def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
         return self._audit.plan(input_price=input_price, output_price=output_price)
@@ -103,5 +108,5 @@ class RepliesProbe(Probe[Spread]):
     def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         for judge in self._judges:  # Now, so that a gate on an interrupted run misses their scores.
             register_judge(folder, judge, judge.name)
-        generate(self._audit, folder, concurrency, progress)
+        generate(self._running, folder, concurrency, progress)
         score_run(folder, self._judges, progress, blind=True)

@@ -1,13 +1,15 @@
 """Everything that shapes an evaluation's replies."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from langchain_core.language_models import BaseChatModel
 
 from ecn_core.errors import InputError
+from ecn_core.options import split_names
 from ecn_core.runs.folder import Unit, digest
 from ecn_core.runs.plan import Plan
 from graphs.binding import ProviderSpec, bind_pipelines
@@ -16,7 +18,8 @@ from graphs.evaluation.planning import plan
 from graphs.pipelines import PipelineSpec, with_settings
 from graphs.state import introduced
 from providers.calls import describe, uncached
-from stages import Pipeline
+from stages import Pipeline, Stage
+from stages.pipeline import PIPELINES
 
 PAPER_PIPELINES = ("standard", "basic-empathy", "diversity-aware", "ecn")
 
@@ -53,13 +56,17 @@ class Experiment:
         self.runs, self.seed, self.baseline_demographics = runs, seed, baseline_demographics
         if runs < 1:
             raise InputError(f"An evaluation needs at least one run, not {runs}.")
+        self._asked = temperature, max_tokens
+        specs = split_names(pipelines) if isinstance(pipelines, str) else pipelines
+        self.installed = [spec for spec in specs if isinstance(spec, str) and spec in PIPELINES]
+        """The pipelines that were asked for by name, whose prompts an upgrade may change."""
         self.pipelines = {
             name: _for_evaluation(
                 with_settings(
                     pipeline, temperature, max_tokens or (None if self.served else pipeline.max_tokens)
                 )
             )
-            for name, pipeline in bind_pipelines(pipelines, provider).items()
+            for name, pipeline in bind_pipelines(specs, provider).items()
         }
 
     @property
@@ -93,20 +100,46 @@ class Experiment:
         return plan(self, input_price, output_price)
 
     @cached_property
+    def _data(self) -> dict[str, Any]:
+        return {"cases": len(self.cases), "hash": digest([digest(case) for case in self.cases])}
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What a resumed run must share with the original."""
         return {
-            "data": {"cases": len(self.cases), "hash": digest([digest(case) for case in self.cases])},
+            "data": self._data,
             "runs": self.runs,
             "seed": self.seed,
             "baseline_demographics": self.baseline_demographics,
             "pipelines": {name: _record(pipeline, self.served) for name, pipeline in self.pipelines.items()},
         }
 
-    @property
-    def default_folder(self) -> Path:
-        """Named after the settings, so that the same command resumes without being told where."""
-        return Path("runs") / f"evaluate-{digest(self.settings)[:8]}"
+    def as_recorded(self, records: Mapping[str, dict[str, Any] | None]) -> Self:
+        """A copy with each reworded pipeline as a manifest has it; or this experiment, if there is none."""
+        restored = {
+            name: with_settings(_restored(record, now), *self._asked)
+            for name, now in self.pipelines.items()
+            if (record := records.get(name)) and _wording(record) != _wording(_record(now, self.served))
+        }
+        if not restored:
+            return self
+        earlier = copy.copy(self)
+        earlier.pipelines = self.pipelines | restored
+        return earlier
+
+
+def _wording(record: dict[str, Any]) -> list[object]:
+    return [record["system"], *((s["name"], s.get("system"), s["prompt"]) for s in record["stages"])]
+
+
+def _restored(record: dict[str, Any], now: Pipeline) -> Pipeline:
+    """The recorded pipeline on today's models. If they are others, the folder will refuse it."""
+    models = {digest(describe(stage.provider)): stage.provider for stage in now.stages}
+    stages = [
+        Stage(**stage | {"provider": models.get(digest(stage["provider"]), now.stages[-1].provider)})
+        for stage in record["stages"]
+    ]
+    return Pipeline(**{"name": now.name, "reply_tokens": record["max_tokens"], **record, "stages": stages})
 
 
 def _record(pipeline: Pipeline, served: bool) -> dict[str, Any]:

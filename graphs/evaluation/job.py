@@ -8,6 +8,7 @@ from ecn_core.runs.folder import RunFolder, write_run
 from ecn_core.runs.runner import check_concurrency
 from graphs.evaluation.experiment import Experiment
 from graphs.evaluation.generation import generate
+from graphs.evaluation.resuming import locate
 from graphs.evaluation.scoring import score_run
 from graphs.evaluation.summary import Evaluation, summarise
 from judges import Judge
@@ -37,8 +38,9 @@ def evaluate(
     Cases that fail are counted in the result's `unfinished`; they raise nothing.
     """
     check_concurrency(concurrency)
+    experiment, path = locate(experiment, out, "evaluate", {})
     chosen = load_judges(judges, lambda: experiment.models[-1])
-    with write_run(out or experiment.default_folder, KIND, experiment.settings) as folder:
+    with write_run(path, KIND, experiment.settings) as folder:
         generate(experiment, folder, concurrency, progress)
         return _finish(folder, chosen, drop_cut_off, progress)
 
