@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+MESSAGE := My dad didn't recognise me this morning, and I snapped at him. I've been awake for twenty hours \
+	and I feel like a terrible daughter. How do I keep doing this?
 
 .PHONY: demo test lint test-fast
 
 demo: .venv/.local
-	$(BIN)/python -m graphs.ecn < /dev/null
+	@echo "> $(MESSAGE)"
+	@$(BIN)/python -m graphs.ecn "$(MESSAGE)"
 
 test: lint
 	$(BIN)/pytest

@@ -50,7 +50,7 @@ async def _intake(
 ) -> dict[str, Any]:
     """Check the message, and clear what the last turn left in a thread."""
     check_input(state)
-    # On the first turn: off the deadline's clock, and so that a failure comes before any paid call.
+    # The judges that the reply waits for load on the first turn, off the deadline's clock.
     for judge in list(unloaded):
         await asyncio.to_thread(judge.load)
     unloaded.clear()
@@ -102,7 +102,7 @@ def build_graph(
         "judge_" + re.sub(r"[:|]", "_", judge.name): judge for judge in get_judges(judges, lambda: writer)
     }
     steering = get_judges([revise.judge] if revise else [], lambda: writer)
-    unloaded = [*scoring.values(), *steering, *([screen.judge] if screen else [])]
+    unloaded = [*steering, *([screen.judge] if screen else [])]
     answered = next(iter(scoring), END)
 
     nodes: dict[str, Work] = {"intake": partial(_intake, screen, unloaded, deadline)}

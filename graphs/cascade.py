@@ -48,12 +48,11 @@ class Cascade:
         self.last = len(pipeline.stages) - 1
         self._cache = PersonaCache(cached_personas * self.last) if cached_personas else None
 
-    def system(self, index: int, state: TurnState) -> str:
-        """The application's prompt governs the reply, but not the private notes before it."""
+    def system(self, index: int, state: TurnState, added: str = "") -> str:
+        """The application's prompt comes first for the reply, but is kept from the private notes."""
         own = self.pipeline.stages[index].system
-        if index == self.last and self.pipeline.history_tokens and (theirs := application_system(state)):
-            return f"{theirs}\n\n{own}" if own else theirs
-        return self.pipeline.system if own is None else own
+        theirs = application_system(state) if index == self.last and self.pipeline.history_tokens else ""
+        return "\n\n".join(filter(None, [theirs, self.pipeline.system if own is None else own, added]))
 
     def call(self, index: int, state: TurnState, prompt: str, system: str | None = None) -> Call:
         """A call with the model, settings and history of stage `index`."""
@@ -95,9 +94,7 @@ class Cascade:
 
     async def run_fallback(self, state: TurnState) -> dict[str, Any]:
         """One call in place of the stages, on the last stage's model. It has no deadline of its own."""
-        call, reply = (
-            self.call(self.last, state, ECN_FAST.prompt(query_of(state), demographics_of(state), [])),
-            ReplyStream(),
-        )
+        prompt, reply = ECN_FAST.prompt(query_of(state), demographics_of(state), []), ReplyStream()
+        call = self.call(self.last, state, prompt, self.system(self.last, state, ECN_FAST.system))
         record = await call_to_fit("fallback", call, reply.send)
         return reply.finish_with(record, [*state["stages"], record])

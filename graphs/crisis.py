@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
@@ -16,10 +17,11 @@ from graphs.history import recent_turns
 from graphs.state import MAX_MESSAGE_CHARACTERS, TurnState, encodable, query_of
 from judges.crisis import FLAG, CrisisJudge, ask_provider, cries_wolf
 from judges.crisis_patterns import is_bare_answer
+from providers.errors import ContextError
 from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
 
 _MOST_SCREENED = 2 * MAX_MESSAGE_CHARACTERS
-_CHECK_HISTORY_TOKENS = 500
+_LEAST_HISTORY_TOKENS = 500
 _REPLY_SECONDS = 45  # A provider's own timeouts and retries could hold back the referral for minutes.
 
 
@@ -65,12 +67,13 @@ class Screen:
         return any(score.value is not None and score.value >= FLAG for score in scores)
 
     async def _verdict(self, state: TurnState) -> bool | None:
+        """With the stages' own history, which grows from turn to turn and so stays in a model's cache."""
         pipeline = self._cascade.pipeline
-        model, earlier = (
-            pipeline.stages[0].provider,
-            recent_turns(state, pipeline.history_tokens and _CHECK_HISTORY_TOKENS),
-        )
-        return await ask_provider(model, query_of(state), earlier)
+        ask = partial(ask_provider, pipeline.stages[0].provider, query_of(state))
+        try:
+            return await ask(recent_turns(state, pipeline.history_tokens))
+        except ContextError:
+            return await ask(recent_turns(state, pipeline.history_tokens and _LEAST_HISTORY_TOKENS))
 
     async def _can_be_believed(self, state: TurnState) -> bool:
         """Tried once, at the provider's first flag. If the trial fails or is late, the flag stands."""
@@ -110,7 +113,7 @@ class Screen:
     async def reply(self, state: TurnState) -> dict[str, Any]:
         """Never fails, and is not streamed, so that a refusal or half a reply can still be replaced."""
         last = self._cascade.last
-        system = f"{self._cascade.system(last, state)}\n\n{CRISIS_SYSTEM}".strip()
+        system = self._cascade.system(last, state, CRISIS_SYSTEM)
         call = self._cascade.call(last, state, query_of(state), system)
         try:
             record = await asyncio.wait_for(in_time(state, call_to_fit("crisis_reply", call)), _REPLY_SECONDS)

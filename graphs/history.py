@@ -19,7 +19,11 @@ def _count(messages: list[BaseMessage]) -> int:
 
 
 def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
-    """The latest whole turns before the current message, as text alone: tool traffic is left out."""
+    """The latest whole turns before the current message, as text alone: tool traffic is left out.
+
+    Old turns go half of `tokens` at a time. Were one to go on every turn, no prompt would begin as the last
+    one did, and the model would read the whole history again each time.
+    """
     if not tokens:
         return []
     turns = [
@@ -27,7 +31,9 @@ def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
         for message in accepted(state)[:-1]
         if isinstance(message, HumanMessage | AIMessage) and message.text.strip()
     ]
-    kept = trim_messages(turns, max_tokens=tokens, token_counter=_count, strategy="last", start_on="human")
+    excess = max(0, _count(turns) - tokens)
+    room = tokens - -excess % max(1, tokens // 2)
+    kept = trim_messages(turns, max_tokens=room, token_counter=_count, strategy="last", start_on="human")
     if kept or [turn.type for turn in turns[-2:]] != ["human", "ai"]:
         return kept
     # The last exchange alone is too long. Its ends still hold the question that the person is answering.

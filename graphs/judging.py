@@ -1,5 +1,6 @@
 """The nodes that score the reply."""
 
+import asyncio
 from typing import Any
 
 from ecn_core.notices import notify
@@ -20,9 +21,10 @@ def message_for(judge: Judge, query: str, demographics: str) -> str:
 
 
 async def score_reply(judge: Judge, state: CascadeState, reply: str, outcome: str | None) -> Score:
-    """A judge that fails must not cost the person their reply."""
+    """A judge that fails must not cost the person their reply, nor one that loads slowly delay it."""
     message = message_for(judge, query_of(state), demographics_of(state))
     try:
+        await asyncio.to_thread(judge.load)
         return unscorable(judge, outcome) or await judge.score_one(reply, message)
     except Exception as error:
         notify(f"The judge '{judge.name}' failed, so the reply is unscored. {type(error).__name__}: {error}")

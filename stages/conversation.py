@@ -6,58 +6,64 @@ from typing import Any
 from stages.pipeline import Pipeline, follow_up
 from stages.stage import Stage
 
-_SYSTEM = "You are a caring, attentive assistant, talking with a person who may be having a hard time."
-_MESSAGE = 'The person has just written:\n"""\n{query}\n"""\n'
-_REPLY = (
-    "Speak to them directly, as yourself, in the language of their message. Acknowledge how they feel, show "
-    "that you have understood their situation, and give advice only if they want it. State nothing about "
-    "them that they have not said, and guess nothing about who they are. Write only the reply."
-)
+# On a 3B model a longer prompt does worse: it copies examples and turns of phrase, misapplies rules of the
+# form "if so, then", and heeds the user turn more than the system prompt. Told to be glad at good news, it
+# praises a fast or a drinking habit; untold, it is glad anyway. Read its replies after any change.
+_CONVERSATION: dict[str, Any] = {
+    "system": (
+        "You are a warm, perceptive friend (an AI) who cares enough to tell the truth. You never just agree "
+        "to be nice: controlling, punishing or hurting anyone is wrong, and so is a cruel belief about "
+        "oneself, and you say so plainly and kindly.\n"
+        "Reply in the language of the message, in three or four sentences, with no lists. Begin with their "
+        "particular situation and how it feels, before any advice. Answer a practical question directly; "
+        "you cannot see any account. Use only the facts they gave."
+    ),
+    "temperature": 0.3,
+    "top_p": 0.9,
+    "history_tokens": 3000,
+}
+
+
+def _note(name: str, question: str) -> Stage:
+    """Each note is made from the message itself. One that follows a sympathetic note loses its honesty."""
+    return Stage(name, '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. ' + question, alone=True)
+
 
 ECN_CHAT = Pipeline(
     [
-        Stage(
+        _note(
             "perspective_adoption",
-            _MESSAGE + "{about}Do not answer yet; first make brief private notes. "
-            "Put yourself in their place. "
-            "From what they have said in this conversation, what is their situation like for them? Do not "
-            "guess their age, gender, ethnicity, religion or any other trait.",
+            "Name the language they write in, then say in a few words what they are facing.",
         ),
-        Stage(
-            "emotional_resonance",
-            "Still in brief notes: which emotions might they feel, and which of their words suggest each?",
-        ),
-        Stage(
+        _note("emotional_resonance", "What may they feel, said or unsaid? Write just two words."),
+        _note(
             "reflective_understanding",
-            "Still in brief notes: how might this shape the way they see things, and what do they need now: "
-            "to be heard, a gentle question, or practical advice?",
+            "Are they doing or believing anything that hurts them or someone else? Answer in a few words, "
+            "then note in one short sentence what they need to see or do.",
         ),
         Stage(
             "integrative_synthesis",
-            "The notes above are private guesses, not facts. Never mention them.\n"
-            + _MESSAGE
-            + "Now reply. "
-            + _REPLY,
+            "(Your private notes on the writer:\n{about}{notes}\nNow reply in their language, in three or "
+            "four sentences: first show that you understand, then be honest and helpful.)\n\n{query}",
+            alone=True,
         ),
     ],
     name="ecn-chat",
-    system=_SYSTEM,
-    history_tokens=2000,
     crisis_check=True,
+    **_CONVERSATION,
 )
 
 ECN_FAST = Pipeline(
     [
         Stage(
             "reply",
-            _MESSAGE + "{about}Before you reply, take four steps in silence: put yourself in their place; "
-            "consider what they may feel; reflect on what they need; bring these together. Do not write the "
-            "steps down. " + _REPLY,
+            "({about}See it from their side and sense how they feel. Show that you understand, then say the "
+            "truth that a caring friend would want them to see. Write in the same language as this message:)"
+            "\n\n{query}",
         )
     ],
     name="ecn-fast",
-    system=_SYSTEM,
-    history_tokens=2000,
+    **_CONVERSATION,
 )
 
 CRISIS_SYSTEM = (

@@ -94,8 +94,9 @@ class Pipeline(Record):
         """
         who = demographics or f"a person who says: {query}"
         about = f"They have chosen to share that they are {demographics}.\n" if demographics else ""
-        question = self.stages[len(done)].prompt.format(query=query, demographics=who, about=about)
-        return follow_up(done[-1], question) if done else question
+        stage, notes = self.stages[len(done)], "\n".join(record["output"] for record in done)
+        question = stage.prompt.format(query=query, demographics=who, about=about, notes=notes)
+        return follow_up(done[-1], question) if done and not stage.alone else question
 
     def depends_on_persona_alone(self, index: int) -> bool:
         """Whether stage `index` sees nothing that the person wrote, once their demographics are given."""

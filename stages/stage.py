@@ -9,7 +9,7 @@ from ecn_core.errors import InputError, explain, suggest
 from ecn_core.registry import Registry
 
 STAGES = Registry("stage")
-SLOTS = ("query", "demographics", "about")
+SLOTS = ("query", "demographics", "about", "notes")
 
 Temperature = Annotated[float, Field(ge=0, le=2)]
 TopP = Annotated[float, Field(gt=0, le=1)]
@@ -33,16 +33,18 @@ class Record(BaseModel):
 
 
 class Stage(Record):
-    """A question for the model, which may hold `{query}`, `{demographics}` and `{about}`.
+    """A question for the model, which may hold `{query}`, `{demographics}`, `{about}` and `{notes}`.
 
     `{about}` is a line that gives the demographics if the person shared any, and is empty otherwise.
 
-    A stage's message is the previous stage's message, that stage's output, then this question.
+    A stage's message is the previous stage's message, that stage's output, then this question. With `alone`,
+    the question is the whole message, and `{notes}` brings in the earlier outputs, a line for each.
     What is left as None comes from the pipeline. `provider` is a spec or a chat model.
     """
 
     name: str
     prompt: str
+    alone: bool | None = None
     system: str | None = None
     provider: Any = None
     base_url: str | None = None

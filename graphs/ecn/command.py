@@ -12,26 +12,21 @@ from ecn_core.notices import notify
 from ecn_core.options import Json
 from graphs import options as conversation
 from judges.options import Judges
-from judges.specs import load_judges
 from providers import get_provider
 from providers import options as flags
+from providers.specs import named_spec
 
 _MOST_PIPED_BYTES = 2**20
-
-EXAMPLE_DEMOGRAPHICS = "a 52-year-old night-shift nurse who cares for her father"
-EXAMPLE_MESSAGE = (
-    "My dad didn't recognise me this morning, and I snapped at him. I've been awake for twenty hours and "
-    "I feel like a terrible daughter. How do I keep doing this?"
-)
+_BEST_PIPELINE = "ecn-chat"
 
 
-def _piped_message() -> str | None:
-    """None where nothing was piped. CI systems and `make` often hand over an empty or closed input."""
+def _piped_message() -> str:
     data = sys.stdin.buffer.read(_MOST_PIPED_BYTES + 1) if sys.stdin else b""
     if len(data) > _MOST_PIPED_BYTES:
         raise InputError("The piped input is over 1 MB. Pipe one message, or give a table to `ecn evaluate`.")
-    text = decode(data, "The piped input")
-    return text.strip() if text else None
+    if not (text := decode(data, "The piped input").strip()):
+        raise InputError('The piped input is empty. Give a message, as in: ecn reply "I failed my exam."')
+    return text
 
 
 def reply_command(
@@ -39,7 +34,10 @@ def reply_command(
         str | None, Argument(help="What the person wrote. Without it: piped input, or a chat.")
     ] = None,
     demographics: Annotated[str | None, Option(help="What the person has chosen to share.")] = None,
-    pipeline: Annotated[str, Option(help="A pipeline's name, or a TOML file.")] = "ecn",
+    pipeline: Annotated[
+        str | None,
+        Option(help=f"A name, or a TOML file. Default: ecn, or {_BEST_PIPELINE} on the default model."),
+    ] = None,
     judges: Judges = None,
     show_stages: Annotated[bool, Option("--show-stages", help="Print the earlier stages too.")] = False,
     no_crisis: conversation.NoCrisis = False,
@@ -61,19 +59,19 @@ def reply_command(
     from langchain_core.messages import HumanMessage
 
     from graphs.build import build_graph
-    from graphs.ecn.turns import chat, show_turn
+    from graphs.ecn.turns import Scorer, chat, show_turn
     from graphs.pipelines import load_pipeline, with_settings
     from graphs.state import CascadeInput, check_input
 
     chatting = message is None and sys.stdin is not None and sys.stdin.isatty()
     if chatting and as_json:
         raise InputError("--json needs a message, as an argument or piped in.")
-    if message is None and not chatting and (message := _piped_message()) is None:
-        message, demographics = EXAMPLE_MESSAGE, demographics or EXAMPLE_DEMOGRAPHICS
-        notify(f"No message was given, so this answers an example from {demographics}:\n> {message}")
+    if message is None and not chatting:
+        message = _piped_message()
     turn = CascadeInput(messages=[HumanMessage(message or "")], demographics=demographics)
     if not chatting:
         check_input(turn)
+    pipeline = pipeline or ("ecn" if named_spec(provider) else _BEST_PIPELINE)
     stages = with_settings(load_pipeline(pipeline), temperature, max_tokens)
     model = get_provider(
         provider,
@@ -84,10 +82,10 @@ def reply_command(
         rpm=rpm,
     )
     options = conversation.graph_options(no_crisis, crisis_check, referral, deadline, revise_below)
-    graph = build_graph(stages, model, load_judges(judges, lambda: model), **options)
+    graph, scorer = build_graph(stages, model, **options), Scorer(judges, model)
     if chatting:
         if not stages.history_tokens:
             notify(f"'{stages.name}' answers each message on its own. --pipeline ecn-chat remembers.")
-        chat(graph, demographics, show_stages)
+        chat(graph, scorer, demographics, show_stages)
     else:
-        asyncio.run(show_turn(graph, turn, show_stages=show_stages, as_json=as_json))
+        asyncio.run(show_turn(graph, scorer, turn, show_stages=show_stages, as_json=as_json))

@@ -1,16 +1,21 @@
 """Show a turn on the terminal: progress on standard error, the reply and its scores on standard output."""
 
 import asyncio
+from functools import cache, partial
 from typing import Any, cast
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
+from ecn_core.options import split_names
 from ecn_core.terminal import print_json, printable, spinner, stderr
 from graphs.build import Graph
+from graphs.judging import score_reply
 from graphs.state import CascadeInput, CascadeState
 from judges import Score
+from judges.specs import get_judges, load_judges
 from providers.errors import CallError
 
 _OUTCOME_NOTICES = {
@@ -20,13 +25,30 @@ _OUTCOME_NOTICES = {
 }
 
 
+class Scorer:
+    """Judges whose names are checked at once, but which load only when there is a reply to score."""
+
+    def __init__(self, specs: str | None, model: BaseChatModel) -> None:
+        get_judges([name for name in split_names(specs or "") if name != "default"], lambda: model)
+        self.load = cache(partial(load_judges, specs, lambda: model))
+
+    async def scores(self, state: CascadeState) -> dict[str, dict[str, Any]]:
+        judges, reply = self.load(), state["messages"][-1].text
+        with spinner("Scoring"):
+            return {j.name: (await score_reply(j, state, reply, state["outcome"])).as_dict() for j in judges}
+
+
 def _document(state: CascadeState) -> dict[str, Any]:
     return {"reply": state["messages"][-1].text} | {
         key: value for key, value in state.items() if key not in ("messages", "demographics", "due")
     }
 
 
-async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_json: bool) -> CascadeState:
+async def show_turn(
+    graph: Graph, scorer: Scorer, turn: CascadeInput, *, show_stages: bool, as_json: bool
+) -> CascadeState:
+    if as_json:  # Nothing is shown early, and a judge that cannot run must not cost a finished reply.
+        scorer.load()
     state, printed, replying = cast(CascadeState, turn), 0, False
     modes: Any = ["custom", "values"] if as_json else ["custom", "values", "messages"]
     with spinner("Starting") as waiting:
@@ -58,6 +80,7 @@ async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_j
         notify("The crisis screen flagged this message, so the stages were skipped.")
     elif state["fallback"]:
         notify("The deadline passed, so a single call wrote the reply.")
+    state["scores"] = await scorer.scores(state)
     if as_json:
         print_json(_document(state))
     else:
@@ -66,7 +89,7 @@ async def show_turn(graph: Graph, turn: CascadeInput, *, show_stages: bool, as_j
     return state
 
 
-def chat(graph: Graph, demographics: str | None, show_stages: bool) -> None:
+def chat(graph: Graph, scorer: Scorer, demographics: str | None, show_stages: bool) -> None:
     """Talk until end of input. The conversation stays in memory."""
     stderr.print("Type a message. Ctrl-D ends the chat; nothing is saved.", style="dim")
     history: list[AnyMessage] = []
@@ -78,8 +101,7 @@ def chat(graph: Graph, demographics: str | None, show_stages: bool) -> None:
         if text.strip():
             turn = CascadeInput(messages=[*history, HumanMessage(text)], demographics=demographics)
             try:
-                history = asyncio.run(show_turn(graph, turn, show_stages=show_stages, as_json=False))[
-                    "messages"
-                ]
+                state = asyncio.run(show_turn(graph, scorer, turn, show_stages=show_stages, as_json=False))
+                history = state["messages"]
             except (CallError, InputError) as error:
                 notify(str(error))

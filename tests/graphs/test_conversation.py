@@ -12,6 +12,7 @@ from judges import FunctionJudge
 from providers import CallError
 from providers.errors import ContextError
 from providers.testing import FakeProvider, Fault, FunctionProvider
+from stages import Stage
 
 TALK = [
     ("system", "You work for Acme."),
@@ -38,19 +39,30 @@ def test_ecn_chat_grounds_every_stage_and_replies_under_the_applications_prompt(
         assert [message.text for message in call.messages[1:-1]] == ["My cat died.", "I am sorry."]
         assert "I miss her." in call.prompt
         assert "chosen to share" not in call.prompt
-    assert [call.messages[0].text == "You work for Acme." for call in model.calls] == [
-        False,
-        False,
-        False,
-        True,
-    ]
+    own = load_pipeline("ecn-chat").system
+    assert [call.messages[0].text for call in model.calls] == [own] * 3 + [f"You work for Acme.\n\n{own}"]
+
+
+def test_the_writer_of_the_reply_gets_the_notes_and_then_the_message_last():
+    model = FakeProvider(faults={at: Fault(f"Note {{{at}}}.") for at in range(3)})
+    build_graph("ecn-chat", model, crisis=False).invoke(turn("I said {notes}."))
+    prompt = model.calls[-1].prompt
+    assert "Note {0}.\nNote {1}.\nNote {2}.\n" in prompt
+    assert prompt.endswith(")\n\nI said {notes}.")
+    assert "Output:" not in prompt
+
+
+def test_a_stage_added_to_ecn_chat_follows_on_from_the_one_before():
+    model = FakeProvider(faults={3: Fault("Draft.")})
+    build_graph(load_pipeline("ecn-chat").add(Stage("short", "Shorter.")), model, crisis=False).invoke(turn())
+    assert model.calls[4].prompt == f"{model.calls[3].prompt}\nOutput: Draft.\nShorter."
 
 
 def test_ecn_fast_is_one_call_that_uses_shared_demographics():
     model = FakeProvider()
     build_graph("ecn-fast", model).invoke({"messages": TALK, "demographics": "a vet"})
     [call] = model.calls
-    assert (call.messages[0].text, len(call.messages)) == ("You work for Acme.", 4)
+    assert (call.messages[0].text.splitlines()[0], len(call.messages)) == ("You work for Acme.", 4)
     assert "they are a vet" in call.prompt
 
 
@@ -63,8 +75,17 @@ def test_history_is_trimmed_to_whole_recent_turns_without_tool_traffic():
     model = FakeProvider()
     build_graph("ecn-fast", model).invoke({"messages": [TALK[0], *talk, *tool, ("user", "Now")]})
     system, *history, _ = model.calls[0].messages
-    assert (system.text, history[0].type, history[-1].text[:2]) == ("You work for Acme.", "human", "99")
-    assert 10 < len(history) < 20
+    assert (system.type, history[0].type, history[-1].text[:2]) == ("system", "human", "99")
+    assert 10 <= len(history) <= 24
+
+
+def test_a_long_history_mostly_begins_as_it_did_on_the_last_turn():
+    model, talk = FakeProvider(), []
+    graph = build_graph("ecn-fast", model)
+    for number in range(60):
+        graph.invoke({"messages": [*talk, "Now"]})
+        talk += [(role, f"{number} " + "word " * 50) for role in ("user", "ai")]
+    assert 2 < len({call.messages[1].text for call in model.calls[1:]}) < 8
 
 
 def test_history_shrinks_until_the_model_accepts_it():
@@ -141,10 +162,12 @@ def test_revising_is_bounded_and_streams_the_best_draft_only(answers, higher_is_
 
 @pytest.mark.parametrize("stuck", ["Imagine", "Using all"])
 def test_a_deadline_before_the_first_token_falls_back_to_one_call(stuck):
+    quick = load_pipeline("ecn-fast").prompt("I lost my job.", "a welder", [])
+
     async def answer(call):
         if stuck in call.prompt:
             await asyncio.Event().wait()
-        return "Quick reply." if "in silence" in call.prompt else "Notes."
+        return "Quick reply." if call.prompt == quick else "Notes."
 
     streamed, state = run(build_graph("ecn", FunctionProvider(answer), deadline=0.3), turn())
     assert (streamed, state["fallback"], state["stages"][-1]["name"]) == ("Quick reply.", True, "fallback")
@@ -186,7 +209,19 @@ def test_a_thread_holds_one_system_prompt_and_survives_a_refused_message():
     with pytest.raises(InputError, match="limit is 50,000"):
         graph.invoke({"messages": ["word " * 20_000]}, thread)
     graph.invoke({"messages": [TALK[0], TALK[3]]}, thread)
-    assert [message.text for message in model.calls[-1].messages[:2]] == [
-        "You work for Acme.",
-        "My cat died.",
-    ]
+    system, first, *_ = model.calls[-1].messages
+    assert (system.text.count("You work for Acme."), first.text) == (1, "My cat died.")
+
+
+def test_scoring_judges_load_only_once_the_reply_has_streamed():
+    events = []
+
+    class Watched(FunctionJudge):
+        def load(self):
+            events.append("load")
+
+    graph = build_graph("ecn-fast", "fake", [Watched("one", lambda *_: 1)])
+    for _ in graph.stream(turn(), stream_mode="messages"):
+        events.append("token")
+    assert events[0] == "token"
+    assert "load" in events

@@ -63,12 +63,34 @@ def test_show_stages_prints_each_earlier_stage_once(ecn):
     assert (out.count("[perspective_adoption]"), out.count("fake reply")) == (1, 4)
 
 
-@pytest.mark.parametrize(("piped", "expected"), [(b"Caf\xc3\xa9 closed\r\n", "Café closed"), (b"", "My dad")])
-def test_without_a_message_it_reads_the_pipe_or_answers_the_example(ecn, monkeypatch, piped, expected):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped)))
+def test_without_a_message_it_reads_the_pipe(ecn, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Caf\xc3\xa9 closed\r\n")))
+    assert "Café closed" in ecn("reply", *FAKE, "--json").json["stages"][-1]["prompt"]
+
+
+@pytest.mark.parametrize("stdin", [io.TextIOWrapper(io.BytesIO()), None])
+def test_an_empty_or_closed_pipe_is_an_error(ecn, monkeypatch, stdin):
+    monkeypatch.setattr("sys.stdin", stdin)
     result = ecn("reply", *FAKE, "--json")
-    assert expected in result.json["stages"][-1]["prompt"]
-    assert ("example" in result.err) == (not piped)
+    assert (result.status, result.out) == (2, "")
+    assert "is empty" in result.err
+
+
+def test_the_default_pipeline_is_the_papers_only_with_a_named_provider(ecn, monkeypatch):
+    def last_prompt(*flags):
+        return ecn("reply", "Hello", "--judges", "none", "--no-crisis", "--json", *flags).json["stages"][-1]
+
+    monkeypatch.setattr("providers.specs.DEFAULT_PROVIDER", "fake")
+    assert last_prompt()["prompt"].endswith(")\n\nHello")
+    assert "Using all the insights" in last_prompt("--provider", "fake")["prompt"]
+    monkeypatch.setenv("ECN_PROVIDER", "fake")
+    assert "Using all the insights" in last_prompt()["prompt"]
+
+
+def test_the_reply_is_printed_before_any_judge_loads(ecn, monkeypatch):
+    monkeypatch.setattr("graphs.ecn.turns.load_judges", lambda *_: print("Loading judges") or [])
+    out = ecn("reply", "Hello", "--provider", "fake").out
+    assert out.index("fake reply") < out.index("Loading judges")
 
 
 def test_on_a_terminal_it_opens_a_chat(ecn, monkeypatch):
@@ -107,6 +129,11 @@ def test_without_the_local_extra_default_judges_are_skipped_and_named_ones_fail(
     monkeypatch.setitem(sys.modules, "torch", None)
     skipped = ecn("reply", "Hi", "--provider", "fake", "--json")
     assert (skipped.status, skipped.json["scores"]) == (0, {})
-    for result in skipped, ecn("reply", "Hi", "--provider", "fake", "--judges", "eq"), ecn("reply", "Hi"):
+    for result in skipped, ecn("reply", "Hi", "--provider", "fake", "--judges", "eq"):
         assert 'pip install "empathy-cascade[local]"' in result.err
         assert (result.status == 0) == (result is skipped)
+
+
+def test_without_its_extra_the_default_model_gives_the_install_command(ecn, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    assert 'pip install "empathy-cascade[llamacpp]"' in ecn("reply", "Hi").err
