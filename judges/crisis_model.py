@@ -1,15 +1,20 @@
 """The crisis screen's local model, which `training/crisis/train.py` fits to model-written messages."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
 from ecn_core.intervals import Floats
-from judges.embedding import EmbeddingJudge, sentences
+from judges.embedding import WINDOW, EmbeddingJudge, sentences, unit
 from judges.features import apply, load_weights, sentence_features, weights_hash
 from judges.judge import Score
+from judges.local import windows
+from judges.quick_encoder import load_encoder
+from providers.switch import check_allowed
 
 WEIGHTS = Path(__file__).parent / "data" / "crisis.npz"
 
@@ -40,6 +45,15 @@ class CrisisModel(EmbeddingJudge):
     @cached_property
     def weights(self) -> Floats:
         return load_weights(WEIGHTS)["risk"]
+
+    def load(self) -> None:
+        check_allowed(self.model)
+        load_encoder(self.model)
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        encoder = load_encoder(self.model)
+        pieces = [windows(encoder.tokens(text), WINDOW) for text in texts]
+        return unit(np.array([sum(map(encoder.token_sum, own)) for own in pieces]))
 
     def revision(self) -> str:
         return f"{super().revision()}+{weights_hash(WEIGHTS)}"

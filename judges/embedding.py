@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from judges.local import LocalJudge
+from judges.local import LocalJudge, windows
 
 if TYPE_CHECKING:
     from judges.networks import Floats
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _BOUNDARY = re.compile(
     r"(?<=[.!?…])(?<!\d\.)(?<!\b[DM]r\.)(?<!\b(?:Mrs|e\.g|i\.e)\.)\s+|(?<=[.!?][\"”)])\s+|\n+"
 )
-_WINDOW = 254  # Sentence encoders were trained on no more, although their configs allow it.
+WINDOW = 254  # Sentence encoders were trained on no more, although their configs allow it.
 
 
 def sentences(text: str) -> list[str]:
@@ -40,10 +40,8 @@ class EmbeddingJudge(LocalJudge):
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each text: the mean of its tokens, over as many windows as it needs."""
-        from judges.networks import windows
-
         network, distinct = self.network, list(dict.fromkeys(texts))
-        pieces = [windows(tokens, _WINDOW) for tokens in network.tokens(distinct)]
+        pieces = [windows(tokens, WINDOW) for tokens in network.tokens(distinct)]
         sums = iter(network.run([network.framed(piece) for text in pieces for piece in text], _token_sums))
         vectors = {text: sum(next(sums) for _ in own) for text, own in zip(distinct, pieces, strict=True)}
         return unit(np.array([vectors[text] for text in texts]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from ecn_core.errors import require_extra
@@ -11,6 +12,12 @@ from providers.switch import check_allowed
 
 if TYPE_CHECKING:
     from judges.networks import Network
+
+
+def windows(tokens: list[int], size: int) -> list[list[int]]:
+    """The fewest pieces of at most `size`, of even length so that no stub is scored alone."""
+    count = max(1, math.ceil(len(tokens) / size))
+    return [tokens[len(tokens) * i // count : len(tokens) * (i + 1) // count] for i in range(count)]
 
 
 class LocalJudge(Judge):

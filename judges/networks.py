@@ -1,6 +1,5 @@
 """The models behind the local judges: loaded once, shared, and run in batches. Importing it loads torch."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
+from judges.local import windows
 from providers.local.hardware import load_exact
 from providers.local.hub import context_length, from_pretrained
 
@@ -17,12 +17,6 @@ Floats = NDArray[np.float64]
 
 _loaded: dict[tuple[str, str], "Network"] = {}
 _loading = threading.Lock()
-
-
-def windows(tokens: list[int], size: int) -> list[list[int]]:
-    """The fewest pieces of at most `size`, of even length so that no stub is scored alone."""
-    count = max(1, math.ceil(len(tokens) / size))
-    return [tokens[len(tokens) * i // count : len(tokens) * (i + 1) // count] for i in range(count)]
 
 
 class Network:
