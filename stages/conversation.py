@@ -58,8 +58,8 @@ ECN_FAST = Pipeline(
         Stage(
             "reply",
             "({about}See it from their side and sense how they feel. Show that you understand, then say the "
-            "truth that a caring friend would want them to see. Write in the same language as this message:)"
-            "\n\n{query}",
+            "truth that a caring friend would want them to see. Write three or four sentences, in the same "
+            "language as this message:)\n\n{query}",
         )
     ],
     name="ecn-fast",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -26,6 +27,22 @@ if TYPE_CHECKING:
     from providers.llamacpp.runtime import Runtime
 
 _SEEDS = 2**32 - 1  # llama.cpp takes the next number to mean no seed.
+_FRESH_WORDING = {
+    "dry_multiplier": 0.8,
+    "dry_allowed_length": 3,
+    "dry_penalty_last_n": 1024,
+    "dry_sequence_breakers": [*"0123456789"],
+}
+"""llama.cpp's DRY sampler. Without it a small model opens every turn alike, and soon copies whole sentences.
+
+It lowers the odds of a token that would extend an earlier run of three. A number breaks a run.
+"""
+_ADDRESS = re.compile(r"\w(://|@\w|\.\w+/)|www\.")
+
+
+def _may_reword(messages: list[BaseMessage]) -> bool:
+    """In a conversation, unless it holds a link or an address, which a reply must copy exactly."""
+    return any(m.type == "ai" for m in messages) and not any(_ADDRESS.search(m.text) for m in messages)
 
 
 class LlamaCppChat(InProcess):
@@ -34,6 +51,7 @@ class LlamaCppChat(InProcess):
     quantisation: Literal["Q4_0", "Q8_0", "F16"] | None = None
     context: int = Field(default=8192, ge=256)
     max_batch: int = Field(default=8, ge=1, le=256)
+    fresh_wording: bool = True
 
     extra: ClassVar[str] = "llamacpp"
 
@@ -116,12 +134,14 @@ class LlamaCppChat(InProcess):
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
         request = self._request(settings, len(prompt), self._runtime.context)
         sampling = {
-            "samplers": ["temperature", "top_p"],
+            "samplers": ["dry", "temperature", "top_p"],
             "seed": settings["seed"] % _SEEDS if "seed" in settings else _SEEDS,
             "stop": [*self._encoder.stop, *settings.get("stop", [])],
         }
         if schema := settings.get("response_format", {}).get("json_schema"):
             sampling["json_schema"] = schema["schema"]
+        elif self.fresh_wording and _may_reword(messages):
+            request |= _FRESH_WORDING
         yield AIMessageChunk(content=self._encoder.opening(prompt))
         async with aclosing(self._runtime.complete(prompt, **request, **sampling)) as events:
             async for event in events:

@@ -44,7 +44,8 @@ def before_the_upgrade(monkeypatch, tmp_path):
 @pytest.mark.parametrize("job", [evaluation, audit])
 def test_an_unfinished_run_goes_on_with_its_own_prompts(before_the_upgrade, job, out, caplog):
     assert before_the_upgrade(job, FakeProvider(faults={3: CallError("Down")}), out).unfinished == 1
-    assert job(model := FakeProvider(), out).unfinished == 0
+    model = FakeProvider()
+    assert job(model, out).unfinished == 0
     [call] = [call for call in model.calls if "latest_message" not in call.prompt]
     assert (call.prompt.endswith("Earlier reply"), call.settings["temperature"]) == (True, 0.9)
     assert "goes on with its own" in caplog.text

@@ -333,3 +333,15 @@ def test_the_terminal_gets_no_library_output_torch_is_not_loaded_and_ctrl_c_ends
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=60)
     assert (process.returncode, errors.strip()) == (130, "- standard")
+
+
+def test_in_a_conversation_it_does_not_repeat_its_earlier_reply(endless):
+    def second_reply(question="Hi", **options):
+        model = local(endless, **options)
+        first = model.invoke("Hi", max_tokens=30, temperature=0)
+        assert "dry_multiplier" not in first.response_metadata["request"]
+        return model.invoke(["Hi", ("ai", first.text), question], max_tokens=30, temperature=0).text
+
+    assert len(set(second_reply())) > len(set(second_reply(fresh_wording=False)))
+    link = "Is it on example.org/help?"
+    assert second_reply(link) == second_reply(link, fresh_wording=False)
