@@ -43,8 +43,9 @@ ECN_CHAT = Pipeline(
         ),
         Stage(
             "integrative_synthesis",
-            "(Your private notes on the writer:\n{about}{notes}\nNow reply in their language, in three or "
-            "four sentences: first show that you understand, then be honest and helpful.)\n\n{query}",
+            "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in their language, in "
+            "three or four sentences: first speak to how they feel, then be honest and helpful. Never praise "
+            "what hurts them. Their message:)\n\n{query}",
             alone=True,
         ),
     ],
@@ -57,9 +58,9 @@ ECN_FAST = Pipeline(
     [
         Stage(
             "reply",
-            "({about}See it from their side and sense how they feel. Show that you understand, then say the "
-            "truth that a caring friend would want them to see. Write three or four sentences, in the same "
-            "language as this message:)\n\n{query}",
+            "({about}See it from their side and sense how they feel. Reply to them in their language, in "
+            "three or four sentences: first show that you understand, then be honest and helpful, above all "
+            "if they are hurting themselves or someone else. Their message:)\n\n{query}",
         )
     ],
     name="ecn-fast",
