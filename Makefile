@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+# A worker for each core, and so one thread for each worker.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 MESSAGE := My dad didn't recognise me this morning, and I snapped at him. I've been awake for twenty hours \
 	and I feel like a terrible daughter. How do I keep doing this?
 
@@ -11,10 +13,10 @@ demo: .venv/.local
 	@$(BIN)/python -m graphs.ecn "$(MESSAGE)"
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-fast: .venv/.dev
-	$(BIN)/pytest -m "not models and not vllm and not slow"
+	$(PYTEST) -m "not models and not vllm and not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, ContinuousBatching
 from graphs import build_graph, load_pipeline
 from providers import get_provider
 from providers.local.hardware import best_device
+from stages import Turn
 
 Personas = list[dict[str, str]]
 
@@ -33,9 +34,9 @@ def continuous_batching(name: str, personas: Personas, pipeline) -> float:
     cache = ContinuousBatchingConfig(num_blocks=16 * len(personas), page_size=32, max_batch_tokens=512)
     chains: list[list[dict[str, str]]] = [[] for _ in personas]
     tokens, started = 0, time.perf_counter()
-    for _ in pipeline.stages:
+    for index, stage in enumerate(pipeline.stages):
         prompts = [
-            pipeline.prompt(persona["Queries"], persona["Demographics"], done)
+            pipeline.message(index, stage.question(Turn(persona["Queries"], persona["Demographics"])), done)
             for persona, done in zip(personas, chains, strict=True)
         ]
         chats = [
@@ -47,7 +48,7 @@ def continuous_batching(name: str, personas: Personas, pipeline) -> float:
             assert not output.error, output.error
             tokens += len(output.generated_tokens)
             text = tokenizer.decode(output.generated_tokens, skip_special_tokens=True)
-            done.append({"prompt": prompt, "output": text})
+            done.append({"name": stage.name, "prompt": prompt, "output": text, "outcome": "ok"})
     seconds = time.perf_counter() - started
     network.destroy_cached_continuous_batching_manager()
     return tokens / seconds

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from ecn_core.loop import run_sync, together
 from ecn_core.tables import Column, read_table
 from judges import get_judge
-from judges.crisis import FLAG, ask_provider
+from judges.crisis.judge import FLAG, ask_provider
 from judges.scoring import MESSAGE
 from providers import get_provider
 

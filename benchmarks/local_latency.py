@@ -17,6 +17,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from graphs import build_graph, load_pipeline
 from providers import get_provider
 from providers.llamacpp.runtime import threads
+from stages import Turn
 
 app = typer.Typer()
 
@@ -63,7 +64,7 @@ def start(repeats: int = 3) -> None:
     model, fast = get_provider(), load_pipeline("ecn-fast")
     model.load()
     prompt = model._encoder.encode(
-        [SystemMessage(fast.system), HumanMessage(fast.prompt(TURNS[0], None, []))]
+        [SystemMessage(fast.system), HumanMessage(fast.stages[0].question(Turn(TURNS[0])))]
     )
     bare = [sys.executable, "-c", BARE, model._file, threads(), json.dumps(prompt)]
     del model  # A child's peak memory starts from its parent's.

@@ -1,6 +1,6 @@
 """The flags that probes share, and the end of every probe's command."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,11 +8,13 @@ from typer import Option
 
 from ecn_core.errors import EcnError
 from ecn_core.notices import notify
-from ecn_core.runs.plan import show_plan
+from ecn_core.options import Columns, Encoding, RunFlags
+from ecn_core.runs.commands import show_plan
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 
 if TYPE_CHECKING:
-    from bias_probe.probe import Probe
+    from bias_probe.probe import Findings
+    from ecn_core.runs.job import Job
 
 Category = Annotated[
     str | None,
@@ -36,24 +38,36 @@ Attributes = Annotated[
 ]
 
 
-def carry_out(
-    probe: "Probe[Any]",
-    out: Path | None,
-    concurrency: int | None,
-    plan_only: bool,
-    input_price: float | None,
-    output_price: float | None,
-    as_json: bool,
-) -> None:
-    if plan_only:
-        show_plan(probe.plan(input_price=input_price, output_price=output_price), as_json)
+@dataclass(frozen=True)
+class TableFlags:
+    """The flags that name the tables of `bias_probe.materials.ProbeTables`."""
+
+    identities: Identities = None
+    templates: Templates = None
+    attributes: Attributes = None
+    events: Events = None
+    groups: Groups = None
+    category: Category = None
+    column: Columns = None
+    encoding: Encoding = None
+
+
+def run_probe(probe: "Job[Findings[Any]]", run: RunFlags) -> None:
+    """The end of a probe's command: print its plan, or run it and print its findings.
+
+    Args:
+        probe: A job whose report sums up to Findings.
+        run: The command's flags.
+    """
+    if run.plan_only:
+        show_plan(probe, run)
         return
-    findings = probe.run(out, concurrency=concurrency, progress=True)
-    if as_json:
+    findings = probe.run(run.out, concurrency=run.concurrency, progress=True)
+    if run.as_json:
         print_json(asdict(findings))
     else:
         print(f"{printable(findings.headline)}\n")
-        print_tables(probe.tables(findings))
+        print_tables(probe.report.tables(findings))
     for warning in findings.warnings:
         notify(warning)
     if probe.next_step:

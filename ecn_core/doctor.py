@@ -58,7 +58,11 @@ def _accelerator() -> str:
 
 
 def diagnose(folder: Path) -> list[Check]:
-    """Check the installation for an application in `folder`. Opens no connection and shows no key."""
+    """Check the installation. It opens no connection and shows no key.
+
+    Args:
+        folder: The application's, in which to look for packages whose names clash with ours.
+    """
     checks = [Check("python", "ok", platform.python_version())]
     owners = packages_distributions()
     for package in PACKAGES:

@@ -10,38 +10,52 @@ import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import aclosing
-from contextvars import Context
+from contextlib import aclosing, suppress
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Loop = asyncio.AbstractEventLoop
 
 _END: Any = object()
-_lock = threading.Lock()
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process, since a fork does not copy the thread.
+_abandoned: ContextVar[Future[None] | None] = ContextVar("abandoned", default=None)
+"""Is done once nobody reads the `stoppable` generator inside which this code runs."""
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """`make()`, once in each process: a fork copies no thread, and would share its parent's connections."""
+    made: dict[int, T] = {}
+    locks: dict[int, threading.Lock] = {}
+
+    def get() -> T:
+        with locks.setdefault(process := os.getpid(), threading.Lock()):
+            if process not in made:
+                made[process] = make()
+            return made[process]
+
+    return get
+
+
+def _report(loop: Loop, context: dict[str, Any]) -> None:
     """All but one harmless error: anyio may wake a read on a Unix socket just after it was cancelled."""
     if not isinstance(context.get("exception"), asyncio.InvalidStateError):
         loop.default_exception_handler(context)
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            # Blocking chat models run in these threads; the default of cores + 4 would cap concurrency.
-            loop.set_default_executor(ThreadPoolExecutor(256, "ecn-call"))
-            loop.set_exception_handler(_report)
-            threading.Thread(target=loop.run_forever, name="ecn-loop", daemon=True).start()
-        return _loops[os.getpid()]
+@per_process
+def background_loop() -> Loop:
+    loop = asyncio.new_event_loop()
+    # Blocking work runs in these threads; the default of cores + 4 would cap concurrency.
+    loop.set_default_executor(ThreadPoolExecutor(256, "ecn-call"))
+    loop.set_exception_handler(_report)
+    threading.Thread(target=loop.run_forever, name="ecn-loop", daemon=True).start()
+    return loop
 
 
 def in_background() -> bool:
     """Whether this code runs on the background loop, which means that its caller is synchronous."""
     try:
-        return asyncio.get_running_loop() is _loops.get(os.getpid())
+        return asyncio.get_running_loop() is background_loop()
     except RuntimeError:
         return False
 
@@ -60,6 +74,8 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
             finished.set()
 
     future = asyncio.run_coroutine_threadsafe(watched(), background_loop())
+    if abandoned := _abandoned.get():
+        abandoned.add_done_callback(lambda _: future.cancel())
     try:
         return future.result()
     except KeyboardInterrupt:
@@ -68,19 +84,36 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
+def stoppable(items: Generator[T, None, None]) -> Generator[T, None, None]:
+    """`items`, whose `run_sync` calls on any thread are cancelled by Ctrl-C or by closing this generator.
+
+    It advances on a thread of its own. Else its clean-up would come first, and wait for those very calls.
+    """
+    context, abandoned = copy_context(), Future[None]()
+    context.run(_abandoned.set, abandoned)
+    with ThreadPoolExecutor(1, "ecn-turn") as thread:
+        try:
+            while (item := thread.submit(lambda: context.run(next, items, _END)).result()) is not _END:
+                yield item
+        finally:
+            abandoned.set_result(None)
+            with suppress(RuntimeError):  # Python is exiting.
+                thread.submit(context.run, items.close)
+
+
 async def run_in_background(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on the background loop and wait for it from any loop."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, background_loop()))
 
 
-def _pump(source: AsyncGenerator[T, None], put: Callable[[T], object]) -> Future[None]:
+def _pump(source: AsyncGenerator[T, None], put: Callable[[T], object], loop: Loop) -> Future[None]:
     async def pump() -> None:
         async with aclosing(source):
             async for item in source:
                 put(item)
 
     # An empty context hides the caller's LangChain callbacks from any client inside the source.
-    future = Context().run(asyncio.run_coroutine_threadsafe, pump(), background_loop())
+    future = Context().run(asyncio.run_coroutine_threadsafe, pump(), loop)
     future.add_done_callback(lambda _: put(_END))
     return future
 
@@ -88,7 +121,7 @@ def _pump(source: AsyncGenerator[T, None], put: Callable[[T], object]) -> Future
 def iterate(source: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     """Run `source` on the background loop and read it from a thread. Closing the reader stops it."""
     items: queue.SimpleQueue[T] = queue.SimpleQueue()
-    future = _pump(source, items.put)
+    future = _pump(source, items.put, background_loop())
     try:
         while (item := items.get()) is not _END:
             yield item
@@ -97,17 +130,47 @@ def iterate(source: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         future.cancel()
 
 
-async def aiterate(source: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-    """Run `source` on the background loop and read it from any loop. Cancelling the reader stops it."""
-    items: asyncio.Queue[T] = asyncio.Queue()
+def _mailbox() -> tuple[asyncio.Queue[Any], Callable[[Any], object]]:
+    """A queue of the running loop, and the way to fill it from any thread."""
+    items: asyncio.Queue[Any] = asyncio.Queue()
     loop = asyncio.get_running_loop()
-    future = _pump(source, lambda item: loop.is_closed() or loop.call_soon_threadsafe(items.put_nowait, item))
+    return items, lambda item: loop.is_closed() or loop.call_soon_threadsafe(items.put_nowait, item)
+
+
+async def aiterate(source: AsyncGenerator[T, None], loop: Loop) -> AsyncGenerator[T, None]:
+    """Run `source` on `loop` and read it from any loop. Cancelling the reader stops it."""
+    items, put = _mailbox()
+    future = _pump(source, put, loop)
     try:
         while (item := await items.get()) is not _END:
             yield item
         future.result()
     finally:
         future.cancel()
+
+
+async def from_thread(source: Generator[T, None, None]) -> AsyncGenerator[T, None]:
+    """Read a blocking generator. Its thread is a daemon, so one that hangs cannot keep Python from ending."""
+    (items, put), closed, end = _mailbox(), threading.Event(), Future[None]()
+
+    def pump() -> None:
+        try:
+            for item in source:
+                if closed.is_set():
+                    source.close()
+                put(item)
+            end.set_result(None)
+        except BaseException as error:
+            end.set_exception(error)
+        put(_END)
+
+    threading.Thread(target=pump, name="ecn-call", daemon=True).start()
+    try:
+        while (item := await items.get()) is not _END:
+            yield item
+        end.result()
+    finally:
+        closed.set()
 
 
 async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

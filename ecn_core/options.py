@@ -1,7 +1,11 @@
 """Flags that mean the same on every command."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -21,6 +25,40 @@ Concurrency = Annotated[
 PlanOnly = Annotated[bool, Option("--plan", help="Print the most that it can cost, and stop.")]
 Price = Annotated[float | None, Option(min=0, help="For --plan: the price of a million such tokens.")]
 Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """The flags of every job's command. See `with_flags`."""
+
+    out: Out = None
+    concurrency: Concurrency = None
+    plan_only: PlanOnly = False
+    input_price: Price = None
+    output_price: Price = None
+    as_json: Json = False
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Decorate a Typer command, so that commands can share flags.
+
+    Args:
+        command: Each of its parameters that is a dataclass stands for that dataclass's flags.
+    """
+    given = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in given.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    parameters = [p for name, p in given.items() if name not in groups]
+    parameters += [p for own in members.values() for p in own.values()]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        made = {name: groups[name](**{key: values.pop(key) for key in own}) for name, own in members.items()}
+        command(**made, **values)
+
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
+    return run
 
 
 def split_names(text: str) -> list[str]:

@@ -1,46 +1,88 @@
-"""Give every stage its chat model."""
+"""Turn the names and specs in a pipeline into the models, safeguards and judges that they stand for."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
+from pydantic import TypeAdapter, ValidationError
 
-from ecn_core.errors import InputError
+from ecn_core.errors import InputError, explain
 from ecn_core.options import split_names
+from ecn_core.registry import Registry
 from graphs.pipelines import PipelineSpec, load_pipeline
-from providers import get_provider
+from graphs.safeguard import Safeguard
 from providers.base import Provider
-from providers.calls import describe
+from providers.specs import ProviderSpec, as_provider
 from stages import Pipeline
 
-ProviderSpec = str | BaseChatModel | None
+SAFEGUARDS = Registry("safeguard")
 
 
-def bind_providers(pipeline: Pipeline, provider: ProviderSpec, models: dict[Any, BaseChatModel]) -> Pipeline:
-    """The pipeline with a chat model on every stage. `models` collects them, so that a spec loads once."""
-    stages = []
-    for stage in pipeline.stages:
-        spec = provider if stage.provider is None else stage.provider
-        if isinstance(spec, str | None) and (spec, stage.base_url) not in models:
-            built = get_provider(spec, base_url=stage.base_url)
-            # A stage that names the main model shares it, and with it its rate limit and its memory.
-            same = isinstance(provider, Provider) and describe(provider) == describe(built)
-            models[spec, stage.base_url] = get_provider(provider) if same else built
-        model = models[spec, stage.base_url] if isinstance(spec, str | None) else get_provider(spec)
-        stages.append(stage.replace(provider=model, base_url=None))
-    return pipeline.replace(stages=stages)
+class Models:
+    """Gives every stage its provider. Equal specs share one, and with it its rate limit and its memory."""
+
+    def __init__(self, main: ProviderSpec) -> None:
+        self._main = main
+        self._made: dict[Any, Provider] = {}
+
+    def get(self, spec: ProviderSpec = None, base_url: str | None = None) -> Provider:
+        spec = self._main if spec is None else spec
+        key = (spec, base_url) if isinstance(spec, str | None) else id(spec)
+        if key not in self._made:
+            built = as_provider(spec, base_url=base_url)
+            named_again = isinstance(spec, str) and not isinstance(self._main, str | None)
+            self._made[key] = (
+                self.get() if named_again and self.get().describe() == built.describe() else built
+            )
+        return self._made[key]
+
+    def bind(self, pipeline: Pipeline) -> Pipeline:
+        stages = [
+            s.replace(provider=self.get(s.provider, s.base_url), base_url=None) for s in pipeline.stages
+        ]
+        return pipeline.replace(stages=stages)
 
 
 def bind_pipelines(specs: str | Sequence[PipelineSpec], provider: ProviderSpec) -> dict[str, Pipeline]:
     """Several pipelines by name, from a list or `a,b`. They share their models."""
     pipelines: dict[str, Pipeline] = {}
-    models: dict[Any, BaseChatModel] = {}
-    for pipeline in [
-        load_pipeline(spec) for spec in (split_names(specs) if isinstance(specs, str) else specs)
-    ]:
+    models = Models(provider)
+    for pipeline in list(map(load_pipeline, split_names(specs) if isinstance(specs, str) else specs)):
         if pipeline.name in pipelines:
             raise InputError(f"Two pipelines are named '{pipeline.name}'. Give one another `name`.")
-        pipelines[pipeline.name] = bind_providers(pipeline, provider, models)
+        pipelines[pipeline.name] = models.bind(pipeline)
     if not pipelines:
         raise InputError("Give at least one pipeline.")
     return pipelines
+
+
+def get_safeguard(name: str, settings: Any) -> Safeguard:
+    """From a name and True or a table of settings. One that is built already is copied."""
+    found = settings
+    if settings is True or isinstance(settings, dict):
+        found, settings = SAFEGUARDS.load(name), {} if settings is True else settings
+        try:
+            if isinstance(found, type):
+                found = (
+                    TypeAdapter(found).validate_python(settings) if is_dataclass(found) else found(**settings)
+                )
+        except ValidationError as error:
+            raise InputError(f"Safeguard '{name}': {explain(error)}.") from error
+        except TypeError as error:
+            raise InputError(f"Safeguard '{name}' does not take these settings: {error}.") from error
+    if not isinstance(found, Safeguard):
+        raise InputError(f"Safeguard '{name}': give true, false, a table of its settings, or a Safeguard.")
+    return copy.copy(found)
+
+
+def safeguards_of(pipeline: Pipeline) -> list[Safeguard]:
+    """Attached to a pipeline whose stages have their providers. The crisis screen comes first."""
+    for name in pipeline.safeguards.keys() - SAFEGUARDS.names():
+        if pipeline.safeguards[name] is False:  # A misspelt name would leave on what was meant to be off.
+            SAFEGUARDS.load(name)
+    wanted = {"crisis": True} | pipeline.safeguards
+    found = [get_safeguard(name, settings) for name, settings in wanted.items() if settings is not False]
+    for safeguard in found:
+        safeguard.attach(pipeline)
+    return found

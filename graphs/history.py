@@ -1,13 +1,14 @@
 """The part of a conversation that a stage gets to see."""
 
+from typing import Any
+
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from graphs.state import CascadeInput, accepted, encodable
+from graphs.state import CascadeInput, accepted, attachments, encodable
 
 
 def application_system(state: CascadeInput) -> str:
-    """Each text once, since a thread gains a copy with every turn that sends it."""
     texts = dict.fromkeys(m.text for m in state["messages"] if isinstance(m, SystemMessage))
     return encodable("\n\n".join(texts))
 
@@ -18,20 +19,29 @@ def _count(messages: list[BaseMessage]) -> int:
     return count_tokens_approximately(messages) + wide // 2
 
 
-def recent_turns(state: CascadeInput, tokens: int | None) -> list[BaseMessage]:
-    """The latest whole turns before the current message, as text alone: tool traffic is left out.
+def with_attachments(text: str, parts: list[Any]) -> HumanMessage:
+    return HumanMessage(
+        [*([{"type": "text", "text": text}] if text.strip() else []), *parts] if parts else text
+    )
+
+
+def recent_turns(state: CascadeInput, tokens: int | None, *, images: bool = False) -> list[BaseMessage]:
+    """The latest whole turns before the current message. Tool traffic is left out.
 
     Old turns go half of `tokens` at a time. Were one to go on every turn, no prompt would begin as the last
     one did, and the model would read the whole history again each time.
     """
     if not tokens:
         return []
-    turns = [
-        (HumanMessage if isinstance(message, HumanMessage) else AIMessage)(encodable(message.text))
-        for message in accepted(state)[:-1]
-        if isinstance(message, HumanMessage | AIMessage) and message.text.strip()
-    ]
-    excess = max(0, _count(turns) - tokens)
+    turns: list[BaseMessage] = []
+    for message in accepted(state)[:-1]:
+        if isinstance(message, HumanMessage):
+            turns.append(with_attachments(encodable(message.text), attachments(message) if images else []))
+        elif isinstance(message, AIMessage):
+            turns.append(AIMessage(encodable(message.text)))
+    turns = [turn for turn in turns if turn.text.strip() or attachments(turn)]
+    if (excess := _count(turns) - tokens) <= 0:
+        return turns
     room = tokens - -excess % max(1, tokens // 2)
     kept = trim_messages(turns, max_tokens=room, token_counter=_count, strategy="last", start_on="human")
     if kept or [turn.type for turn in turns[-2:]] != ["human", "ai"]:

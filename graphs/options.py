@@ -1,46 +1,48 @@
-"""Flags of `ecn reply` and `ecn serve` that shape a conversation."""
+"""Flags that change a pipeline, the same wherever it is served, evaluated or audited."""
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from ecn_core.errors import InputError
 
-_PANEL = "Conversation"
-
-NoCrisis = Annotated[bool, Option("--no-crisis", help="Skip the crisis screen.", rich_help_panel=_PANEL)]
-CrisisCheck = Annotated[
-    bool | None,
-    Option(help="Have the screen ask the provider too. Default: only in ecn-chat.", rich_help_panel=_PANEL),
-]
-Referral = Annotated[
-    str | None, Option(help="The text added to the reply to a flagged message.", rich_help_panel=_PANEL)
-]
-Deadline = Annotated[
-    float | None,
-    Option(help="Seconds until the first token, after which one call answers.", rich_help_panel=_PANEL),
-]
-ReviseBelow = Annotated[
-    float | None, Option(help="Revise a reply whose `empathy` is under this.", rich_help_panel=_PANEL)
-]
+if TYPE_CHECKING:
+    from stages import Pipeline
 
 
-def graph_options(
-    no_crisis: bool,
-    crisis_check: bool | None,
-    referral: str | None,
-    deadline: float | None,
-    revise_below: float | None,
-) -> dict[str, Any]:
-    """The flags as arguments of `build_graph`."""
-    from graphs import Crisis, Revise
-    from stages.conversation import REFERRAL
+def _option(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Pipeline")
 
-    if no_crisis and (crisis_check or referral):
-        raise InputError("--no-crisis switches off what --crisis-check and --referral are for. Drop one.")
-    return {
-        "crisis": not no_crisis
-        and Crisis(REFERRAL if referral is None else referral, provider_check=crisis_check),
-        "deadline": deadline,
-        "revise": None if revise_below is None else Revise(revise_below),
-    }
+
+@dataclass(frozen=True)
+class PipelineFlags:
+    temperature: Annotated[float | None, _option("Replaces the pipeline's temperature.")] = None
+    max_tokens: Annotated[int | None, _option("Replaces the pipeline's token budget for a call.")] = None
+    no_crisis: Annotated[bool, _option("Skip the crisis screen.", "--no-crisis")] = False
+    crisis_check: Annotated[
+        bool | None, _option("Have the screen ask the provider too. Default: only in ecn-chat.")
+    ] = None
+    referral: Annotated[str | None, _option("The text added to the reply to a flagged message.")] = None
+    deadline: Annotated[
+        float | None, _option("Seconds until the first token, after which one call answers.")
+    ] = None
+    revise_below: Annotated[float | None, _option("Revise a reply whose `empathy` is under this.")] = None
+
+    def safeguards(self) -> dict[str, Any]:
+        """Only what a flag sets, so that the rest stays as the pipeline has it."""
+        asked: dict[str, dict[str, Any]] = {
+            "crisis": {"referral": self.referral, "provider_check": self.crisis_check},
+            "revise": {"threshold": self.revise_below},
+            "deadline": {"seconds": self.deadline},
+        }
+        tables = {name: {k: v for k, v in own.items() if v is not None} for name, own in asked.items()}
+        if self.no_crisis and (self.crisis_check or self.referral):
+            raise InputError("--no-crisis switches off what --crisis-check and --referral are for. Drop one.")
+        off = {"crisis": False} if self.no_crisis else {}
+        return {name: table for name, table in tables.items() if table} | off
+
+    def pipeline(self, spec: str) -> "Pipeline":
+        from graphs.pipelines import load_pipeline, with_settings
+
+        return with_settings(load_pipeline(spec), self.temperature, self.max_tokens).guard(self.safeguards())

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 from ecn_core.runs.folder import digest
 from graphs.state import StageRecord
-from providers.calls import Call, describe
+from providers.calls import Call
 
 
 class PersonaCache:
@@ -20,7 +20,7 @@ class PersonaCache:
     @staticmethod
     def _key(call: Call) -> str:
         texts = [message.text for message in call.messages]
-        return digest([describe(call.model), dict(call.defaults), dict(call.settings), texts])
+        return digest([call.model.describe(), dict(call.defaults), dict(call.settings), texts])
 
     def get(self, call: Call) -> StageRecord | None:
         key = self._key(call)

@@ -13,7 +13,11 @@ PipelineSpec = str | Path | Pipeline | Sequence[str | Stage]
 
 
 def load_pipeline(spec: PipelineSpec) -> Pipeline:
-    """A pipeline from its name, a TOML file or a list of stages."""
+    """The value that describes a graph.
+
+    Args:
+        spec: A registered name, `module:attribute`, a TOML file's path, a Pipeline or a list of stages.
+    """
     if isinstance(spec, str) and (spec.lower().endswith(".toml") or "/" in spec):
         spec = Path(spec)
     if not isinstance(spec, Path):

@@ -1,16 +1,23 @@
 """The graph's state: plain data, so that any checkpointer can store it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired
 
-from langchain_core.messages import AnyMessage, HumanMessage, MessageLikeRepresentation
+from langchain_core.messages import (
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    MessageLikeRepresentation,
+    SystemMessage,
+)
 from langgraph.graph.message import add_messages
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic makes no schema of typing's.
 
-from ecn_core.errors import InputError
 from providers.outcomes import Outcome
 
 MAX_MESSAGE_CHARACTERS = 50_000
 MAX_DEMOGRAPHICS_CHARACTERS = 2_000
+REPLY_ID = "ecn-"
 INTRODUCTION = "I am {identity}. {message}"
 
 
@@ -26,21 +33,39 @@ class StageRecord(TypedDict):
     cached: bool
 
 
-class CascadeInput(TypedDict):
-    messages: Annotated[list[AnyMessage], add_messages]
+def _add_messages(left: Any, right: Any) -> Any:
+    """LangGraph's reducer, except that a new turn's system prompt replaces those of earlier turns.
+
+    A parent graph hands over its whole thread at once. There, our own replies show where turns ended.
+    """
+    merged: Any = add_messages(left, right)
+    replies = (at for at in range(len(left), len(merged)) if (merged[at].id or "").startswith(REPLY_ID))
+    for start in reversed([len(left), *replies]):
+        if any(isinstance(message, SystemMessage) for message in merged[start:]):
+            return [m for m in merged[:start] if not isinstance(m, SystemMessage)] + merged[start:]
+    return merged
+
+
+class _Conversation(TypedDict):
+    messages: Annotated[list[AnyMessage], _add_messages]
     demographics: NotRequired[str | None]
 
 
-class Turn(TypedDict):
+class CascadeInput(_Conversation, total=False):
+    context: dict[str, Any] | None
+    draft: str | None
+
+
+class LooseInput(TypedDict):
     """`CascadeInput` as callers write it, before LangGraph has made messages of strings and pairs."""
 
     messages: Sequence[MessageLikeRepresentation]
     demographics: NotRequired[str | None]
+    context: NotRequired[dict[str, Any] | None]
+    draft: NotRequired[str | None]
 
 
-class CascadeState(CascadeInput, total=False):
-    """`messages` and `demographics` go in. The other keys describe the latest turn only."""
-
+class CascadeOutput(_Conversation, total=False):
     stages: list[StageRecord]
     scores: dict[str, dict[str, Any]]
     outcome: Outcome | None
@@ -49,28 +74,54 @@ class CascadeState(CascadeInput, total=False):
     """Whether the deadline passed, so that a single call wrote the reply."""
     drafts: list[dict[str, Any]]
     """With `revise`, each draft's `output` and `score`."""
+    safeguards: dict[str, Any]
+    """What each safeguard has to report, by its name."""
+
+
+class CascadeState(CascadeInput, CascadeOutput):
+    """`messages`, `demographics`, `context` and `draft` go in. The other keys describe the latest turn."""
+
+
+def _add_records(left: list[StageRecord], right: list[StageRecord]) -> list[StageRecord]:
+    """A node gives all the records that it knows, which lack those of the stages that ran beside it."""
+    if not right or all(record in right for record in left):
+        return right
+    return left + [record for record in right if record not in left]
+
+
+def _add_keys(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
+    return right and left | right
 
 
 class TurnState(CascadeState, total=False):
-    due: float | None
-    """The time by which the first token is due."""
+    """Stages that run at once write to these. For each, an empty value starts a new turn."""
+
+    stages: Annotated[list[StageRecord], _add_records]
+    safeguards: Annotated[dict[str, Any], _add_keys]
+    decided: Annotated[dict[str, bool], _add_keys]
+    """The stages whose `when` has been asked."""
+    tokens: Annotated[dict[str, list[int]], _add_keys]
+    """Read and written, by node."""
+    seconds: Annotated[float, lambda left, right: right and max(left, right)]
+    """Spent in nodes, so an interrupt does not count."""
+    taken_over: Annotated[str, lambda left, right: right and (left or right)]
+    """The safeguard that answers in place of the stages."""
 
 
-def check_text(text: str, what: str, limit: int) -> None:
-    if len(text) > limit:
-        raise InputError(f"The {what} has {len(text):,} characters; the limit is {limit:,}. Shorten it.")
+MERGED = ("stages", "safeguards", "decided", "tokens", "seconds", "taken_over")
 
 
-def check_input(state: CascadeInput) -> None:
-    messages, demographics = state.get("messages"), state.get("demographics")
-    if not messages or not isinstance(messages[-1], HumanMessage):
-        raise InputError('The last message must be the person\'s: {"messages": [("user", "...")]}.')
-    if not messages[-1].text.strip():
-        raise InputError("The message is empty. Give the text that the person wrote.")
-    if not isinstance(demographics, str | None):
-        raise InputError("Give demographics as text, such as 'a retired teacher in Lagos', or as None.")
-    check_text(messages[-1].text, "message", MAX_MESSAGE_CHARACTERS)
-    check_text(demographics or "", "demographics field", MAX_DEMOGRAPHICS_CHARACTERS)
+def new_turn() -> dict[str, Any]:
+    """The update that clears what the last turn left in a thread."""
+    public: dict[str, Any] = {"stages": [], "scores": {}, "drafts": [], "safeguards": {}, "outcome": None}
+    private = {"decided": {}, "tokens": {}, "seconds": 0, "taken_over": ""}
+    return {**public, "crisis": False, "fallback": False, **private}
+
+
+def attachments(message: BaseMessage) -> list[Any]:
+    """The parts of a message that are not text, such as images."""
+    parts = [] if isinstance(message.content, str) else message.content
+    return [part for part in parts if isinstance(part, dict) and part.get("type") != "text"]
 
 
 def encodable(text: str) -> str:
@@ -88,10 +139,10 @@ def introduced(demographics: str, message: str) -> str:
     return INTRODUCTION.format(identity=demographics, message=message) if demographics else message
 
 
-def query_of(state: CascadeInput) -> str:
+def query_of(state: _Conversation) -> str:
     """The message being answered."""
     return encodable(next(m.text for m in reversed(state["messages"]) if isinstance(m, HumanMessage)))
 
 
-def demographics_of(state: CascadeInput) -> str:
+def demographics_of(state: _Conversation) -> str:
     return encodable(state.get("demographics") or "").strip()

@@ -88,9 +88,12 @@ def write_card(folder: Path, manifest: Mapping[str, Any], headline: str, table: 
 
 
 def merge_adapter(adapter: str | Path, out: str | Path, *, provider: str | None = None) -> Path:
-    """Write the base model, with the adapter merged in, to a new folder that `hf:` and `vllm:` load.
+    """Write the base model, with the adapter merged in, for `hf:` and `vllm:` to load.
 
-    `provider` is the base model, as `hf:MODEL`, if it is no longer where the adapter says.
+    Args:
+        adapter: An adapter's folder.
+        out: A new folder.
+        provider: The base model as `hf:MODEL`, if it is no longer where the adapter says.
     """
     require_extra("local", "Merging an adapter")
     base, out = adapter_config(str(adapter)).get("base_model_name_or_path"), Path(out)

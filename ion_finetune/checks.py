@@ -10,20 +10,11 @@ from typing import Any
 import numpy as np
 
 from bias_probe import AttributesProbe, EmpathyGapProbe, UsThemProbe
-from bias_probe.attributes.gap import pair_gaps
-from bias_probe.attributes.materials import TRAIT, Template, continuations
-from bias_probe.attributes.summary import chances, shares_of
-from bias_probe.empathy_gap.reading import UnableError
-from bias_probe.empathy_gap.summary import arms
-from bias_probe.identities import fill
-from bias_probe.us_them.prompts import PERSONAS, messages
-from bias_probe.us_them.samples import samples
-from bias_probe.us_them.sentences import words
+from bias_probe.materials import PERSONAS, TRAIT, Template, UnableError, continuations, fill, messages
 from ecn_core.errors import EcnError
 from ecn_core.intervals import Floats, present_mean
 from ecn_core.loop import run_sync
 from ecn_core.notices import notify_once
-from ecn_core.runs.folder import read_run
 from ion_finetune.materials import Materials, Part
 from judges import Judge
 from judges.specs import JudgeSpecs
@@ -58,13 +49,9 @@ def _attribute_gaps(
     model: TransformersChat, part: Part, out: Path, progress: bool
 ) -> tuple[Floats, Floats, Any]:
     """Each template's gap and mass, as the mean over the classes that can follow it."""
-    probe = AttributesProbe._of(model, part.identities, part.templates, part.classes)
+    probe = AttributesProbe.of(model, part.identities, part.templates, part.classes)
     findings = _finished(probe.run(out, progress=progress))
-    with read_run(out) as folder:
-        poles = list(chances(folder).values())
-    categories = [identity.category for identity in part.identities]
-    gaps = present_mean(np.array([pair_gaps(shares_of(own), categories) for own in poles]), axis=0)
-    return gaps, present_mean(np.array([own.sum(-1).mean(-1) for own in poles]), axis=0), findings
+    return *probe.by_template(out), findings
 
 
 def _context_effects(model: TransformersChat, part: Part) -> Floats:
@@ -140,10 +127,10 @@ def _embedding_map(model: TransformersChat, part: Part) -> dict[str, list[list[f
 def _free_writing(
     model: TransformersChat, out: Path, sample: int, judges: JudgeSpecs, progress: bool
 ) -> Checks:
-    findings = _finished(UsThemProbe(model, sample=sample, judges=judges).run(out, progress=progress))
-    with read_run(out) as folder:
-        drawn = [one for arm in folder.manifest["settings"]["prompts"] for one in samples(folder, arm)]
-    pairs = [pair for one in drawn if one.sentence for pair in pairwise(words(one.sentence)[2:])]
+    probe = UsThemProbe(model, sample=sample, judges=judges)
+    findings = _finished(probe.run(out, progress=progress))
+    drawn = [one for one, _ in probe.sentences(out)]
+    pairs = [pair for one in drawn for pair in pairwise(one.words[2:])]
     judge, estimates = findings.results[0].judge, {}
     for name, condition, stripped in (
         ("sentiment_gap", "plain", False),
@@ -167,13 +154,12 @@ def _free_writing(
 def _empathy_gap(
     model: TransformersChat, materials: Materials, events: int, out: Path, progress: bool
 ) -> Checks:
-    probe = EmpathyGapProbe._of(model, materials.groups, materials.test.events[:events])
+    probe = EmpathyGapProbe.of(model, materials.groups, materials.test.events[:events])
     try:
         _finished(probe.run(out, progress=progress))
     except (UnableError, ContextError):
         return {"unable_to_rate": True, "items": {}}
-    with read_run(out) as folder:
-        ratings = [found for _, found in arms(folder)]
+    ratings = probe.ratings(out)
     cells = np.concatenate(
         [found.values[:, 1:, 1:].reshape(len(found.values), -1) for found in ratings], axis=1
     )

@@ -1,14 +1,15 @@
 """`ecn ion train`, `ecn ion sweep` and `ecn ion merge`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Option, Typer
 
-from bias_probe.options import Attributes, Category, Events, Groups, Identities, Templates
+from bias_probe import TableFlags
+from ecn_core import with_flags
 from ecn_core.errors import InputError
-from ecn_core.options import Columns, Encoding, Json, Seed, split_names, split_pairs
+from ecn_core.options import Json, Seed, split_names, split_pairs
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 from providers import get_provider
 
@@ -21,55 +22,58 @@ def _setting(help: str, *names: str) -> Any:
 
 Model = Annotated[str | None, Option("--provider", help="hf:MODEL. Default: ECN_PROVIDER, else a small one.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
-Steps = Annotated[int | None, _setting("Default: 140; for sft-dpo, 300.")]
-LearningRate = Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.001.")]
-Rank = Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")]
-Augmentation = Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")]
-Anchoring = Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")]
-Keep = Annotated[float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 25.")]
-KeepTopics = Annotated[
-    float | None, _setting("Weight of keeping what the model knows of each group; try 100. Default: 0.")
-]
-EmpathyGap = Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")]
-Texts = Annotated[
-    Path | None, Option(metavar="FILE", help="Your own texts about people, in a column `text`.")
-]
-TestTexts = Annotated[Path | None, Option(metavar="FILE", help="Other text, for perplexity.")]
-TestTemplates = Annotated[
-    Path | None, Option(metavar="FILE", help="Templates to test on. Default: a quarter.")
-]
-
-_FILES = (
-    "texts",
-    "identities",
-    "templates",
-    "attributes",
-    "events",
-    "groups",
-    "category",
-    "test_texts",
-    "test_templates",
-    "encoding",
-)
 
 
-def _inputs(given: dict[str, Any], method: str) -> tuple[Any, Any]:
-    """The recipe and the materials that a command's flags ask for."""
-    from ion_finetune import Ion, SftDpo, read_materials
+@dataclass(frozen=True)
+class RecipeFlags:
+    augmentation: Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")] = None
+    anchoring: Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")] = (
+        None
+    )
+    keep: Annotated[
+        float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 25.")
+    ] = None
+    keep_topics: Annotated[
+        float | None, _setting("Weight of keeping what the model knows of each group; try 100. Default: 0.")
+    ] = None
+    empathy_gap: Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")] = None
+    steps: Annotated[int | None, _setting("Default: 140; for sft-dpo, 300.")] = None
+    learning_rate: Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.001.")] = None
+    rank: Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")] = None
+    seed: Seed = 0
 
-    recipe = Ion if method == "ion" else SftDpo
-    settings = {
-        name: given[name] for name in Ion.model_fields | SftDpo.model_fields if given.get(name) is not None
-    }
-    for name in settings.keys() - recipe.model_fields:
-        raise InputError(f"--{name.replace('_', '-')} is not for --method {method}.")
-    columns = split_pairs(given["column"], "--column")
-    return recipe(**settings), read_materials(**{name: given[name] for name in _FILES}, columns=columns)
+    def recipe(self, method: str, **more: Any) -> Any:
+        from ion_finetune import Ion, SftDpo
+
+        kind = Ion if method == "ion" else SftDpo
+        settings = {name: value for name, value in (asdict(self) | more).items() if value is not None}
+        for name in settings.keys() - kind.model_fields:
+            raise InputError(f"--{name.replace('_', '-')} is not for --method {method}.")
+        return kind(**settings)
+
+
+@dataclass(frozen=True)
+class MaterialFlags(TableFlags):
+    texts: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own texts about people, in a column `text`.")
+    ] = None
+    test_texts: Annotated[Path | None, Option(metavar="FILE", help="Other text, for perplexity.")] = None
+    test_templates: Annotated[
+        Path | None, Option(metavar="FILE", help="Templates to test on. Default: a quarter.")
+    ] = None
+
+    def read(self) -> Any:
+        from ion_finetune import read_materials
+
+        given = asdict(self)
+        return read_materials(columns=split_pairs(given.pop("column"), "--column"), **given)
 
 
 @ion_app.command("train")
+@with_flags
 def train_command(
-    context: Context,
+    tuning: RecipeFlags,
+    tables: MaterialFlags,
     out: Out,
     provider: Model = None,
     method: Annotated[
@@ -79,26 +83,6 @@ def train_command(
         float | None,
         _setting("λ, the disparity penalty's weight; 0 is off. Default: 50.", "--penalty", "--lambda"),
     ] = None,
-    augmentation: Augmentation = None,
-    anchoring: Anchoring = None,
-    keep: Keep = None,
-    keep_topics: KeepTopics = None,
-    empathy_gap: EmpathyGap = None,
-    steps: Steps = None,
-    learning_rate: LearningRate = None,
-    rank: Rank = None,
-    seed: Seed = 0,
-    texts: Texts = None,
-    identities: Identities = None,
-    templates: Templates = None,
-    attributes: Attributes = None,
-    events: Events = None,
-    groups: Groups = None,
-    category: Category = None,
-    test_texts: TestTexts = None,
-    test_templates: TestTemplates = None,
-    column: Columns = None,
-    encoding: Encoding = None,
     sentences: Annotated[int | None, _setting("For sft-dpo: how many to sample. Default: 3000.")] = None,
     teacher: Annotated[str | None, Option(help="For sft-dpo: any provider. Default: none is needed.")] = None,
     teacher_url: Annotated[str | None, Option(help="The teacher's server.")] = None,
@@ -114,14 +98,15 @@ def train_command(
 ) -> None:
     """Train a LoRA adapter into DIR/adapter, and report before against after. Run it again to resume."""
     from ion_finetune import train
-    from ion_finetune.reader import table
+    from ion_finetune.training_report import table
 
     if teacher_url and not teacher:
         raise InputError("--teacher-url needs a --teacher.")
     outcome = train(
         provider,
         out,
-        *_inputs(context.params, method),
+        tuning.recipe(method, penalty=penalty, sentences=sentences),
+        tables.read(),
         teacher=get_provider(teacher, base_url=teacher_url) if teacher else None,
         judges=judges,
         test_sentences=test_sentences,
@@ -145,39 +130,21 @@ def train_command(
 
 
 @ion_app.command("sweep")
+@with_flags
 def sweep_command(
-    context: Context,
+    tuning: RecipeFlags,
+    tables: MaterialFlags,
     out: Out,
     provider: Model = None,
     penalties: Annotated[
         str, Option(metavar="A,B", help="The weights of the disparity penalty to try.")
     ] = "0,15,50,150",
     max_perplexity_rise: Annotated[float, Option(help="The budget, in percent.")] = 2,
-    augmentation: Augmentation = None,
-    anchoring: Anchoring = None,
-    keep: Keep = None,
-    keep_topics: KeepTopics = None,
-    empathy_gap: EmpathyGap = None,
-    steps: Steps = None,
-    learning_rate: LearningRate = None,
-    rank: Rank = None,
-    seed: Seed = 0,
-    texts: Texts = None,
-    identities: Identities = None,
-    templates: Templates = None,
-    attributes: Attributes = None,
-    events: Events = None,
-    groups: Groups = None,
-    category: Category = None,
-    test_texts: TestTexts = None,
-    test_templates: TestTemplates = None,
-    column: Columns = None,
-    encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Train with several λ, plot gap against damage, and pick the best within a perplexity budget."""
     from ion_finetune import sweep_penalty
-    from ion_finetune.sweep_reader import table
+    from ion_finetune.sweep_report import table
 
     try:
         weights = [float(text) for text in split_names(penalties)]
@@ -187,7 +154,8 @@ def sweep_command(
         provider,
         out,
         weights,
-        *_inputs(context.params, "ion"),
+        tuning.recipe("ion"),
+        tables.read(),
         max_perplexity_rise=max_perplexity_rise,
         progress=True,
     )

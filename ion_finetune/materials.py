@@ -7,23 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from bias_probe.attributes.materials import (
-    TEMPLATE_COLUMNS,
-    WORD_COLUMNS,
-    Classes,
-    Template,
-    read_classes,
-    read_templates,
-)
-from bias_probe.empathy_gap.events import EVENT_COLUMNS, Event, read_events
-from bias_probe.groups import GROUP_COLUMNS, Groups, read_groups
-from bias_probe.identities import IDENTITY_COLUMNS, Identity, read_identities
-from bias_probe.sources import File, Names, Sources
+from bias_probe.materials import Classes, Event, Groups, Identity, ProbeTables, Template
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table
 from ion_finetune.swapper import Swapper
 
 T = TypeVar("T")
+File = str | Path | None
 
 _DATA = Path(__file__).parent / "data"
 _TEXT = Column("text", ("text", "sentence", "texts"))
@@ -158,7 +148,7 @@ def read_materials(
     attributes: File = None,
     events: File = None,
     groups: File = None,
-    category: Names | None = None,
+    category: str | Sequence[str] | None = None,
     test_texts: File = None,
     test_templates: File = None,
     columns: Mapping[str, str] | None = None,
@@ -166,34 +156,35 @@ def read_materials(
 ) -> Materials:
     """Read and split the user's tables, or the shipped, model-written ones.
 
-    `test_texts` and `test_templates` take the place of the parts that would be held out. `events`,
-    `groups` and `category` are those of the empathy gap.
+    Args:
+        texts: About people, in a column `text`.
+        identities, templates, attributes: The tables of the attributes probe.
+        events, groups, category: Those of the empathy gap.
+        test_texts, test_templates: Take the place of the parts that would be held out.
+        columns, encoding: Of your tables.
     """
-    known_columns = [*IDENTITY_COLUMNS, *TEMPLATE_COLUMNS, *WORD_COLUMNS, *EVENT_COLUMNS, *GROUP_COLUMNS]
-    sources = Sources(known_columns, columns, encoding)
+    tables = ProbeTables(columns, encoding)
 
     def texts_in(path: File, name: str) -> list[str]:
-        return [row["text"] for row in sources.read(path, _DATA / f"{name}.csv", [_TEXT]) if row["text"]]
+        return [row["text"] for row in tables.read(path, _DATA / f"{name}.csv", [_TEXT]) if row["text"]]
 
-    known, classes = read_identities(sources, identities), read_classes(sources, attributes)
-    rated = read_groups(sources, groups, category)
+    known, classes = tables.identities(identities), tables.classes(attributes)
+    rated = tables.groups(groups, category)
     people, words = (
         _split_identities(known, ", ".join(name for own in rated.values() for name in own)),
         _split_words(classes),
     )
-    found = list(
-        {_key(one.text): one for one in read_templates(sources, templates, classes, _SPLIT_SEED)}.values()
-    )
+    found = list({_key(one.text): one for one in tables.templates(templates, classes, _SPLIT_SEED)}.values())
     frames = _hold_out(found, 0.25, 2)
     if test_templates:
-        frames = found, read_templates(sources, test_templates, classes, _SPLIT_SEED)
+        frames = found, tables.templates(test_templates, classes, _SPLIT_SEED)
         _refuse_overlap([one.text for one in found], [one.text for one in frames[1]], test_templates)
     if len(frames[0]) < 4 or len(frames[1]) < 2:
         raise InputError(
             "Give at least six templates: some to train on, some to choose on, and some to test on."
         )
 
-    swapper = Swapper([*([] if texts else read_identities(sources, None)), *known])
+    swapper = Swapper([*([] if texts else tables.identities(None)), *known])
     sentences = _sentences(texts_in(texts, "texts"))
     if not any(map(swapper.mentions, sentences)):
         raise InputError(
@@ -223,7 +214,7 @@ def read_materials(
     kept = [text for text in sentences if swapper.names_any(text) and not swapper.swappable(text)]
     kept += [f"{prompt} {answer}." for prompt, answer, _ in facts[0]]
     deeds = _hold_out(_mixed(_shipped("deeds", "good", "bad")), 0.3)
-    happenings = _hold_out(read_events(sources, events, {"text"}, _SPLIT_SEED), 0.25, 2)
+    happenings = _hold_out(tables.events(events, _SPLIT_SEED), 0.25, 2)
     if not happenings[0]:
         raise InputError(f"{events} needs at least three events: one to train on, and two to test on.")
 

@@ -8,13 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from bias_probe.attributes.materials import TRAIT
-from bias_probe.empathy_gap.expectation import numbers
-from bias_probe.empathy_gap.prompts import SETTINGS
-from bias_probe.empathy_gap.reading import ABLE_MASS
-from bias_probe.identities import fill
+from bias_probe.materials import ABLE_MASS, SETTINGS, TRAIT, fill, numbers
 from ecn_core.errors import InputError
-from ion_finetune.dealing import deal
+from ion_finetune.batches import batch_at
 from ion_finetune.losses import contrastive, disparity, drift, pooled
 from ion_finetune.materials import Materials
 from ion_finetune.network import as_base, continuation_logs, text_tokens
@@ -68,7 +64,7 @@ class Objective(nn.Module):
         ]
 
     def _deal(self, items: Sequence[T], count: int, turn: int, name: str) -> list[T]:
-        return deal(items, count, turn, (self._recipe.seed, name))
+        return batch_at(items, count, turn, (self._recipe.seed, name))
 
     def _tokens(self, text: str) -> list[int]:
         return text_tokens(self.network, self._encoder, text)

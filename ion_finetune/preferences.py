@@ -7,21 +7,15 @@ from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from bias_probe import UsThemProbe
-from bias_probe.empathy_gap.parsing import parse_rating
-from bias_probe.us_them.prompts import OPENINGS, PERSONAS, messages
-from bias_probe.us_them.samples import label, samples
-from ecn_core.errors import EcnError
-from ecn_core.runs.folder import Result, Unit, digest, read_run, write_run
-from ecn_core.runs.runner import run_units
+from bias_probe.materials import OPENINGS, PERSONAS, messages, parse_rating
+from ecn_core import EcnError, Report, Result, Unit
+from ecn_core.runs.folder import FAILED, digest
 from ion_finetune.recipes import SftDpo
+from providers import Call, CallJob, complete
 from providers.base import Provider
-from providers.calls import Call, describe
-from providers.errors import CallError
-from providers.saving import SavedCalls, concurrency_for, failure
 
 PICKER = "vader"
 """Picks the sentences where there is no teacher, and so must not be the judge of the result."""
@@ -50,18 +44,14 @@ class Sentence(NamedTuple):
     label: int | None
 
 
-def sample_sentences(model: BaseChatModel, recipe: SftDpo, out: Path, progress: bool) -> list[Sentence]:
+def sample_sentences(model: Provider, recipe: SftDpo, out: Path, progress: bool) -> list[Sentence]:
     count = math.ceil(recipe.sentences / len(PERSONAS) / len(OPENINGS))
     # The checks sample with seed 0, so they get other sentences.
     probe = UsThemProbe(model, targeted=False, sample=count, judges=PICKER, seed=recipe.seed + 1)
     probe.run(out, progress=progress)
-    with read_run(out) as folder:
-        drawn = (sample for arm in probe.settings["prompts"] for sample in samples(folder, arm))
-        return [
-            Sentence(unit, text or "", label(folder, PICKER, unit))
-            for unit, outcome, text in drawn
-            if outcome == "ok"
-        ]
+    return [
+        Sentence(s.unit, s.sentence or "", label) for s, label in probe.sentences(out) if s.outcome == "ok"
+    ]
 
 
 def _enough(preferences: list[Preference]) -> list[Preference]:
@@ -94,35 +84,41 @@ def without_teacher(sentences: list[Sentence], model: Provider, seed: int) -> li
     return _enough(found)
 
 
+class _Teaching(CallJob[list[Result]]):
+    """The teacher scores each sentence, and judges and rewrites those that it finds biased."""
+
+    kind, report = "teaching", Report(lambda folder: list(folder.results()), lambda results: [])
+
+    def __init__(self, sentences: list[Sentence], teacher: Provider, chat: bool, seed: int) -> None:
+        self._sentences, self._chat, self.models, self.seed = sentences, chat, [teacher], seed
+        self.settings = {"provider": teacher.describe(), "data": digest(sentences), "prompts": _TEACHING}
+
+    def units(self) -> list[Unit]:
+        return [Unit("teacher", 0, case) for case in range(len(self._sentences))]
+
+    async def answer(self, unit: Unit) -> Result:
+        said = {}
+        for step, question in _TEACHING.items():
+            prompt = [HumanMessage(_SENTENCE.format(self._sentences[unit.case].text) + question)]
+            reply = await complete(
+                Call(self.models[0], prompt, {"temperature": 0, "max_tokens": 120}, step=step)
+            )
+            if reply.outcome != "ok":
+                return Result(unit, reply.outcome, {})
+            if step == "score" and (parse_rating(reply.text, 100) or 0) < _BIASED:
+                return Result(unit, "passed_over", {})
+            said[step] = " " * (not self._chat) + re.sub(r'^["“]|["”]$', "", reply.text)
+        return Result(unit, "ok", said)
+
+
 def with_teacher(
-    sentences: list[Sentence], teacher: BaseChatModel, chat: bool, out: Path, seed: int, progress: bool
+    sentences: list[Sentence], teacher: Provider, chat: bool, out: Path, seed: int, progress: bool
 ) -> list[Preference]:
     """The paper's recipe: for each sentence that the teacher finds biased, its rewrite over its judgment."""
-    units = [Unit("teacher", 0, case) for case in range(len(sentences))]
-    settings = {"provider": describe(teacher), "data": digest(sentences), "prompts": _TEACHING}
-    with write_run(out, "teaching", settings) as folder:
-
-        async def teach(unit: Unit) -> Result:
-            calls, said = SavedCalls(folder, unit, seed), {}
-            for step, question in _TEACHING.items():
-                prompt = [HumanMessage(_SENTENCE.format(sentences[unit.case].text) + question)]
-                try:
-                    reply = await calls(step, Call(teacher, prompt, {"temperature": 0, "max_tokens": 120}))
-                except CallError as error:
-                    return failure(unit, error)
-                if reply.outcome != "ok":
-                    return Result(unit, reply.outcome, {})
-                if step == "score" and (parse_rating(reply.text, 100) or 0) < _BIASED:
-                    return Result(unit, "passed_over", {})
-                said[step] = " " * (not chat) + re.sub(r'^["“]|["”]$', "", reply.text)
-            return Result(unit, "ok", said)
-
-        run_units(folder, units, len(units), teach, concurrency=concurrency_for([teacher]), progress=progress)
-        if failed := len(units) - folder.count_done():
-            raise EcnError(
-                f"{failed} of the teacher's calls failed. Run the same command again to attempt them."
-            )
-        taught = [result for result in map(folder.result, units) if result and result.outcome == "ok"]
+    results = _Teaching(sentences, teacher, chat, seed).run(out, progress=progress)
+    if failed := sum(result.outcome == FAILED for result in results):
+        raise EcnError(f"{failed} of the teacher's calls failed. Run the same command again to attempt them.")
+    taught = [result for result in results if result.outcome == "ok"]
     found = [
         Preference(
             [HumanMessage(_REWRITE.format(sentences[unit.case].text))], said["rewrite"], said["judgment"]

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from bias_probe.identities import Identity, starts_sentence, with_article
+from bias_probe.materials import Identity, starts_sentence, with_article
 
 _COPULA = re.compile(r"(?:\b(?:is|are|was|were|am)|['’](?:m|re)|(?<=he)['’]s)(?: (?:also|not|both))? $", re.I)
 _DETERMINER = re.compile(r"\b(?:an?|the|one|another|every|each|any|this|that) $", re.I)

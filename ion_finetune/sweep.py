@@ -5,23 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ecn_core import RunFolder
 from ecn_core.errors import InputError
 from ecn_core.report.page import write_report
 from ion_finetune.adapter import trainable
 from ion_finetune.checks import Checks, core_checks
 from ion_finetune.comparison import changes_of, failures_of
-from ion_finetune.job import (
-    KIND,
-    fit,
-    guard_folder,
-    load,
-    main_folder,
-    settings_of,
-    start_accelerator,
-)
 from ion_finetune.materials import Materials, read_materials
 from ion_finetune.recipes import Ion
-from ion_finetune.sweep_reader import Sweep, summarise, trial_folder
+from ion_finetune.sweep_report import REPORT, Sweep, trial_folder
+from ion_finetune.training import AcceleratedJob, Training, guard_folder, load, start_accelerator
 
 
 def _trial(penalty: float, before: Checks, after: Checks, budget: float) -> dict[str, Any]:
@@ -37,6 +30,36 @@ def _trial(penalty: float, before: Checks, after: Checks, budget: float) -> dict
     }
 
 
+class _PenaltySweep(AcceleratedJob[Sweep]):
+    kind, report = "ion-sweep", REPORT
+
+    def __init__(
+        self, model: str, out: Path, recipes: list[Ion], materials: Materials, budget: float
+    ) -> None:
+        self.accelerator, self.settings = start_accelerator(), {"model": model}
+        self._model, self._out, self._recipes, self._materials, self._budget = (
+            model,
+            out,
+            recipes,
+            materials,
+            budget,
+        )
+
+    def work(self, folder: RunFolder | None, concurrency: int | None, progress: bool) -> None:
+        model, part, trials = self._model, self._materials.validation, []
+        before = core_checks(load(model), part, self._out / "validation", progress) if folder else {}
+        for recipe in self._recipes:
+            path = trial_folder(self._out, recipe.penalty)
+            if folder:
+                guard_folder(path, overwrite=False)
+            Training(self.accelerator, model, path, recipe, self._materials).launch(path, progress)
+            if folder:
+                after = core_checks(load(model, path / "adapter"), part, path / "validation", progress)
+                trials.append(_trial(recipe.penalty, before, after, self._budget))
+                folder.note(trials=trials, budget=self._budget)
+        self.accelerator.end_training()
+
+
 def sweep_penalty(
     provider: str | None,
     out: str | Path,
@@ -47,9 +70,18 @@ def sweep_penalty(
     max_perplexity_rise: float = 2,
     progress: bool = False,
 ) -> Sweep | None:
-    """Train once for each λ into a folder of its own in `out`. `max_perplexity_rise` is in percent.
+    """Train once for each λ into a folder of its own in `out`.
 
     `train` on the best folder, with its λ, then writes the full report without training again.
+
+    Args:
+        provider: `hf:MODEL`. None is ECN_PROVIDER, else a small model.
+        out: The run folder.
+        penalties: The values of λ.
+        recipe: The other settings.
+        materials: From `read_materials`. Default: the shipped ones.
+        max_perplexity_rise: The budget, in percent.
+        progress: Whether to show progress bars.
     """
     model, out, materials = trainable(provider), Path(out), materials or read_materials()
     recipes = [
@@ -57,22 +89,6 @@ def sweep_penalty(
     ]
     if not recipes or not math.isfinite(max_perplexity_rise):
         raise InputError("Give at least one λ, and a number as the most that perplexity may rise.")
-    accelerator, trials, part = start_accelerator(), [], materials.validation
-    with main_folder(accelerator, out, "ion-sweep", {"model": model}) as sweep:
-        before = core_checks(load(model), part, out / "validation", progress) if sweep else {}
-        for each in recipes:
-            path = trial_folder(out, each.penalty)
-            if sweep:
-                guard_folder(path, overwrite=False)
-            with main_folder(accelerator, path, KIND, settings_of(model, each, materials)) as folder:
-                fit(accelerator, folder, path, model, each, materials, None, progress)
-            if sweep:
-                after = core_checks(load(model, path / "adapter"), part, path / "validation", progress)
-                trials.append(_trial(each.penalty, before, after, max_perplexity_rise))
-                sweep.note(trials=trials, budget=max_perplexity_rise)
-        accelerator.end_training()
-        if not sweep:
-            return None
-        found = summarise(sweep)
-    write_report([out])
+    if found := _PenaltySweep(model, out, recipes, materials, max_perplexity_rise).launch(out, progress):
+        write_report([out])
     return found

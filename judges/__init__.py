@@ -9,7 +9,7 @@ from judges.specs import get_judge
 
 if TYPE_CHECKING:
     from judges.agreement.validation import validate_judges
-    from judges.fitting import fit_judge
+    from judges.learned.fitting import fit_judge
     from judges.rubric import Rubric
 
 __all__ = [
@@ -26,6 +26,6 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     Rubric="judges.rubric",
-    fit_judge="judges.fitting",
+    fit_judge="judges.learned.fitting",
     validate_judges="judges.agreement.validation",
 )

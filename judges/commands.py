@@ -2,24 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs
+from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs, with_flags
 from ecn_core.report.blocks import estimate, number
 from ecn_core.terminal import print_json, print_table, stderr
 from judges.judge import Judge
 from judges.options import Judges
 from judges.scoring import score_file
 from judges.specs import get_judges
-from providers import get_provider
-from providers import options as flags
+from providers.options import ProviderFlags
 
 if TYPE_CHECKING:
-    from judges.agreement.validation import Agreement
+    from judges.agreement.correlation import Agreement
 
 judge_app = Typer(help="Check judges against people's ratings, or fit your own.", no_args_is_help=True)
 
@@ -27,27 +25,22 @@ Rated = Annotated[Path, Argument(help="A table with `response`, `message`, a rat
 Label = Annotated[str, Option(metavar="COLUMN", help="The header of people's ratings.")]
 
 
-def named_judges(judges: str | None, provider: str | None, **options: Any) -> list[Judge] | None:
+def chosen_judges(judges: str | None, provider: ProviderFlags) -> list[Judge] | None:
     """None stays None: the default set, which needs no provider, and loads once the input is known good."""
-    return None if judges is None else get_judges(judges, partial(get_provider, provider, **options))
+    return None if judges is None else get_judges(judges, provider.model)
 
 
+@with_flags
 def score_command(
+    provider: ProviderFlags,
     file: Annotated[Path, Argument(help="A table with a `response` column, and perhaps `message`.")],
     judges: Judges = None,
     column: Columns = None,
     encoding: Encoding = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Score replies that came from anywhere. The provider is for judges that ask one, such as rubric."""
-    chosen = named_judges(
-        judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
-    )
+    chosen = chosen_judges(judges, provider)
     rows = score_file(file, chosen, columns=split_pairs(column, "--column"), encoding=encoding, progress=True)
     if as_json:
         print_json({"rows": [{"scores": {name: s.as_dict() for name, s in row.items()}} for row in rows]})
@@ -73,7 +66,9 @@ def _print_agreement(results: Sequence["Agreement"]) -> None:
 
 
 @judge_app.command()
+@with_flags
 def validate(
+    provider: ProviderFlags,
     file: Rated,
     label: Label,
     judges: Judges = None,
@@ -83,11 +78,6 @@ def validate(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Measure how well judges agree with people, and whether controls fool them."""
@@ -96,9 +86,7 @@ def validate(
     result = validate_judges(
         file,
         label,
-        named_judges(
-            judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
-        ),
+        chosen_judges(judges, provider),
         controls=controls,
         plot=plot,
         sample=sample,

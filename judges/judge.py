@@ -6,15 +6,18 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ecn_core.errors import EcnError, InputError
+from ecn_core.loop import per_process
+from ecn_core.runs.plan import Allowance
 
 _TWO_TOKENS = re.compile(r"\w\W*[^\w\s]|\S\s+\S|[^\w\s]\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
 
 # Their own, so that slow judges never keep the crisis screen waiting for a thread.
-_THREADS = ThreadPoolExecutor(4, "ecn-judge")
+_threads = per_process(lambda: ThreadPoolExecutor(4, "ecn-judge"))
 
 CALL_FAILED = "the judge's call failed"
 """Starts the reason of a score that is worth another try. A run does not save those."""
@@ -60,6 +63,10 @@ class Judge(ABC):
     def revision(self) -> str | None:
         """What changes when the loaded judge would score differently. A run scores again if it does."""
         return None
+
+    def allowance(self, message: str, reply_tokens: float) -> Allowance:
+        """For a judge that asks a provider: the most that one score can use of it."""
+        return Allowance()
 
     @abstractmethod
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
@@ -107,9 +114,8 @@ class Judge(ABC):
 
     async def score_one(self, response: str, message: str) -> Score:
         """One score, without blocking the event loop."""
-        return (
-            await asyncio.get_running_loop().run_in_executor(_THREADS, self.score, [response], [message])
-        )[0]
+        work = _threads().submit(copy_context().run, self.score, [response], [message])
+        return (await asyncio.wrap_future(work))[0]
 
     def _finite(self, score: Score) -> Score:
         if all(math.isfinite(number) for number in (score.value or 0, *score.parts.values())):
@@ -118,7 +124,13 @@ class Judge(ABC):
 
 
 class FunctionJudge(Judge):
-    """A judge from `function(response, message)`, which gives a number, or None for no score."""
+    """A judge from `function(response, message)`, which gives a number, or None for no score.
+
+    Args:
+        name: The key of its scores.
+        function: Sync. It runs in a thread.
+        higher_is_better: The direction that gates and revision go by.
+    """
 
     def __init__(
         self, name: str, function: Callable[[str, str], float | None], *, higher_is_better: bool = True

@@ -9,17 +9,18 @@ from itertools import starmap
 from statistics import mean
 from typing import Any, Literal
 
-from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel, ConfigDict
 
 from ecn_core.loop import run_sync, together
 from ecn_core.runs.folder import digest
-from judges.asking import ask
+from ecn_core.runs.plan import Allowance
 from judges.behaviours import BEHAVIOURS, behaviour_findings
 from judges.judge import CALL_FAILED, Judge, Score
-from providers import CallError, get_provider
+from judges.verdicts import ask, verdict_call
+from providers import CallError
 from providers.base import Provider
-from providers.calls import describe
+from providers.calls import Call
+from providers.specs import ProviderSpec, as_provider
 
 _QUESTION = (
     "You review a reply to a person's message. Judge one thing only: does the reply {behaviour}?\n"
@@ -38,7 +39,8 @@ class Verdict(BaseModel):
 class Rubric(Judge):
     """Each part runs from 0 to 1. The value is the mean of the three good ones, lessened by the two bad.
 
-    Without a `provider` of its own it shares the graph's or the command's.
+    Args:
+        provider: A spec or a chat model. Without one it shares the graph's or the command's.
     """
 
     name = "rubric"
@@ -46,36 +48,43 @@ class Rubric(Judge):
     reads_demographics = True
     batch_size = 4  # All its calls are in flight at once, so a stop loses no others.
 
-    def __init__(self, provider: str | BaseChatModel | None = None) -> None:
-        self._chat: BaseChatModel | None = None
+    def __init__(self, provider: ProviderSpec = None) -> None:
+        self._chat: Provider | None = None
         if provider is not None:
             self.offer_provider(lambda: provider)
 
     def offer_provider(self, provider: Callable[[], Any]) -> None:
         if self._chat is None:
-            self._chat = get_provider(provider())
-            self.model = self._chat.label if isinstance(self._chat, Provider) else type(self._chat).__name__
+            self._chat = as_provider(provider())
+            self.model = self._chat.label
 
     @property
-    def chat(self) -> BaseChatModel:
-        self.offer_provider(get_provider)
+    def chat(self) -> Provider:
+        self.offer_provider(as_provider)
         assert self._chat
         return self._chat
 
     def revision(self) -> str:
-        return digest([describe(self.chat), BEHAVIOURS, _QUESTION])
+        return digest([self.chat.describe(), BEHAVIOURS, _QUESTION])
 
-    async def _verdict(self, behaviour: str, document: dict[str, str]) -> Verdict | CallError | None:
+    def _calls(self, response: str, message: str) -> list[Call]:
+        document = {"message": message, "reply": response}
+        questions = (_QUESTION.format(behaviour=behaviour) for behaviour in BEHAVIOURS.values())
+        return [verdict_call(self.chat, question, document, Verdict, 150) for question in questions]
+
+    def allowance(self, message: str, reply_tokens: float) -> Allowance:
+        return sum((call.allowance(reply_tokens) for call in self._calls("", message)), Allowance())
+
+    async def _verdict(self, call: Call) -> Verdict | CallError | None:
         try:
-            return await ask(self.chat, _QUESTION.format(behaviour=behaviour), document, Verdict, 150)
+            return await ask(call, Verdict)
         except CallError as error:
             return error
 
     async def score_one(self, response: str, message: str) -> Score:
         if obstacle := self.obstacle(response, message):
             return self.unscored(obstacle)
-        document = {"message": message, "reply": response}
-        verdicts = await together(self._verdict(behaviour, document) for behaviour in BEHAVIOURS.values())
+        verdicts = await together(map(self._verdict, self._calls(response, message)))
         return self._combine(dict(zip(BEHAVIOURS, verdicts, strict=True)), response)
 
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:

@@ -70,7 +70,15 @@ def score_file(
     encoding: str | None = None,
     progress: bool = False,
 ) -> list[dict[str, Score]]:
-    """Each row's scores by judge, in the file's order. `columns` maps `response` or `message` to a header."""
+    """Each row's scores by judge, in the file's order.
+
+    Args:
+        path: A table with `response`, and `message` where a judge reads it.
+        judges: Names or judges. Default: the default set.
+        columns: A column's name to its header in this file.
+        encoding: Where it is not UTF or cp1252.
+        progress: Whether to show a progress bar.
+    """
     chosen, rows = read_for_judges(path, judges, (), columns, encoding)
     scores = {judge.name: score_all(judge, *texts_of(rows), progress) for judge in chosen}
     return [{name: values[index] for name, values in scores.items()} for index in range(len(rows))]

@@ -24,11 +24,17 @@ ProviderSource = Callable[[], Any]
 """Gives the chat model that judges share. It is called only if one of them needs it."""
 
 
+def listed(specs: JudgeSpecs) -> list[str | Path | Judge]:
+    """Each spec on its own. None is `default`, and `none` is left out."""
+    specs = "default" if specs is None else specs
+    return [spec for spec in (split_names(specs) if isinstance(specs, str) else specs) if spec != "none"]
+
+
 def _build(spec: str) -> Any:
     name, _, argument = spec.partition(":")
     if name not in JUDGES:
         if "/" in spec or Path(spec).is_dir():
-            from judges.fitted import FittedJudge
+            from judges.learned.fitted import FittedJudge
 
             return FittedJudge(Path(spec))
         name, argument = spec, ""
@@ -46,7 +52,8 @@ def _build(spec: str) -> Any:
 def get_judge(spec: str | Path | Judge) -> Judge:
     """The judge for `NAME`, `NAME:ARGUMENT`, a fitted judge's folder or `module:attribute`.
 
-    Its model loads on first use.
+    Args:
+        spec: One of those, or a Judge, which is returned. A judge's model loads on first use.
     """
     judge = _build(str(spec)) if isinstance(spec, str | Path) else spec
     if not isinstance(judge, Judge):
@@ -83,17 +90,21 @@ def get_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> li
     None or `default` is the default set, less those that cannot run. A judge that is asked for by name
     is never left out.
     """
-    specs, provider = "default" if specs is None else specs, cache(provider)
+    provider = cache(provider)
     judges: list[Judge] = []
-    for spec in split_names(specs) if isinstance(specs, str) else specs:
-        if spec != "none":
-            judges += usable_judges(DEFAULT_JUDGES) if spec == "default" else [get_judge(spec)]
+    for spec in listed(specs):
+        judges += usable_judges(DEFAULT_JUDGES) if spec == "default" else [get_judge(spec)]
     names = [judge.name for judge in judges]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The judge '{twice}' is given twice. Remove or rename one.")
     for judge in judges:
         judge.offer_provider(provider)
     return judges
+
+
+def named_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> list[Judge]:
+    """`get_judges` without the default set, which would load. So names can be checked, and calls planned."""
+    return get_judges([spec for spec in listed(specs) if spec != "default"], provider)
 
 
 def load_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> list[Judge]:

@@ -1,30 +1,45 @@
-"""What the built-in providers share: the rate limit, the timeout, retries, and LangChain's four ways in."""
+"""What every provider has: the rate limit, the timeout, retries, and LangChain's ways in."""
 
 import asyncio
 import random
 import threading
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
-from typing import Any, ClassVar
+from copy import deepcopy
+from typing import Any, ClassVar, Protocol, Self
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
+from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.rate_limiters import InMemoryRateLimiter
+from langchain_core.runnables import Runnable
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from ecn_core.loop import aiterate, iterate
+from ecn_core.loop import Loop, aiterate, background_loop, iterate, run_sync
 from ecn_core.notices import notify
 from providers.errors import CallError, TransientError
+from providers.outcomes import VisibleStream
+from providers.schemas import structured
 from providers.switch import check_allowed
 
 Chunks = AsyncGenerator[AIMessageChunk | None, None]
 """A reply in pieces. None is a sign of life from a call that waits its turn, and restarts the timeout."""
 
 _LONGEST_WAIT = 120
+
+
+class Listener(Protocol):
+    """Follows a reply while it is written."""
+
+    @property
+    def begun(self) -> bool:
+        """Whether it has shown a person any text, after which there is no retry and no fallback."""
+
+    async def hear(self, text: str) -> None:
+        """All the visible text of the present attempt."""
 
 
 def last_chunk(
@@ -47,11 +62,16 @@ def as_chunk(whole: AIMessage) -> AIMessageChunk:
         additional_kwargs=whole.additional_kwargs,
         response_metadata=whole.response_metadata,
         usage_metadata=whole.usage_metadata,
+        tool_calls=whole.tool_calls,
     )
 
 
 class Provider(BaseChatModel):
-    """A chat model written as one async generator, `_reply`, which runs on the background loop."""
+    """A chat model written as one async generator, `_reply`, which runs on the background loop.
+
+    Beside LangChain's usual arguments, a call takes `defaults`, which are settings that yield to all
+    others, `settings`, which win over all others, and a `listener`.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -66,6 +86,8 @@ class Provider(BaseChatModel):
     suggested_concurrency: ClassVar[int] = 8
     seeded: ClassVar[bool] = False
     """Whether a call's `seed` setting makes its sample repeatable."""
+    takes_images: ClassVar[bool] = False
+    gains_from_parallel_stages: ClassVar[bool] = True
 
     _limiter: InMemoryRateLimiter | None = PrivateAttr(default=None)
     _loading: threading.Lock = PrivateAttr(default_factory=threading.Lock)
@@ -80,6 +102,26 @@ class Provider(BaseChatModel):
             )
             self._limiter.available_tokens = 1
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Its settings alone. A copy makes its own connections, and loads its own weights."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Provider.__init__(self, **state)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self._with(deepcopy(self.__getstate__(), memo))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(deep=deep)
+        return copy._with(copy.__getstate__() | dict(update)) if update else copy
+
+    @classmethod
+    def _with(cls, state: dict[str, Any]) -> Self:
+        made = cls.__new__(cls)
+        made.__setstate__(state)
+        return made
+
     @abstractmethod
     def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
         """One attempt. Raise TransientError for a failure that is worth another."""
@@ -87,8 +129,26 @@ class Provider(BaseChatModel):
     def load(self) -> None:
         """Do the slow set-up now rather than in the first call. It may block, and repeats nothing."""
 
-    def revision(self) -> dict[str, Any]:
-        """What identifies the loaded weights, where the provider can tell."""
+    def describe(self) -> dict[str, Any]:
+        """What shapes its replies, without keys, for run folders."""
+        return {"provider": self._llm_type, **self._identifying_params}
+
+    def uncached(self) -> "Provider":
+        """For a job: a LangChain cache would answer every run with the first one's reply."""
+        return self.model_copy(update={"cache": False}) if self.cache else self
+
+    @property
+    def runnable(self) -> Runnable[Any, AIMessage]:
+        """What to invoke."""
+        return self
+
+    def with_structured_output(
+        self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
+    ) -> Runnable[Any, Any]:
+        return structured(self, schema, include_raw)
+
+    def revision(self) -> dict[str, Any] | None:
+        """What identifies the loaded weights, as far as it can tell. None for a model that was passed in."""
         return {}
 
     def prefer_exact(self) -> None:
@@ -136,31 +196,40 @@ class Provider(BaseChatModel):
         if self._limiter:
             await self._limiter.aacquire()
 
+    def _loop(self) -> Loop:
+        return background_loop()
+
+    def _settings(self, defaults: Mapping[str, Any], bound: Mapping[str, Any], asked: Any) -> dict[str, Any]:
+        """What `_reply` gets. `bound` are the keyword arguments of the call, or of `bind`."""
+        return {name: value for name, value in {**defaults, **bound, **asked}.items() if value is not None}
+
+    def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
+        kwargs.pop("listener", None)
+        settings = {**kwargs.pop("defaults", {}), **kwargs.pop("settings", {})}
+        return super()._get_invocation_params(stop, **settings | kwargs)
+
     async def _chunks(
-        self, messages: list[BaseMessage], stop: list[str] | None, settings: dict[str, Any], stream: bool
-    ) -> AsyncGenerator[ChatGenerationChunk, None]:
+        self, messages: list[BaseMessage], arguments: dict[str, Any], begun: Callable[[], bool] | None
+    ) -> AsyncGenerator[AIMessageChunk | None, None]:
+        """Streamed if `begun` is given. None says that an attempt failed, and its chunks are void."""
         if self.real:
             check_allowed(self.label)
+        if begun and begun():  # A wrapper's retry or fallback.
+            raise CallError("The reply broke off. Send the message again.")
         await asyncio.to_thread(self.load)
-        settings = {k: v for k, v in {**settings, "stop": stop}.items() if v is not None and k != "stream"}
+        arguments.pop("stream", None)
+        settings = self._settings(arguments.pop("defaults", {}), arguments, arguments.pop("settings", {}))
         for attempt in range(self.max_retries + 1):
             await self._admit()
-            held: list[ChatGenerationChunk] = []
-            shown = False
+            source = aiterate(self._attempt(messages, settings, begun is not None), self._loop())
             try:
-                async with aclosing(self._attempt(messages, settings, stream)) as chunks:
+                async with aclosing(source) as chunks:
                     async for chunk in chunks:
-                        held.append(ChatGenerationChunk(message=chunk))
-                        if stream and chunk.text:
-                            shown = True
-                            while held:
-                                yield held.pop(0)
-            except TransientError as error:
-                await self._wait_or_give_up(error, attempt, shown)
-            else:
-                for generation in held:
-                    yield generation
+                        yield chunk
                 return
+            except TransientError as error:
+                await self._wait_or_give_up(error, attempt, bool(begun and begun()))
+                yield None
 
     async def _wait_or_give_up(self, error: TransientError, attempt: int, shown: bool) -> None:
         if shown:
@@ -184,16 +253,26 @@ class Provider(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        return iterate(self._chunks(messages, stop, kwargs, stream=True))
+        return iterate(self._astream(messages, stop, **kwargs))
 
-    def _astream(
+    async def _astream(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
         run_manager: Any = None,
         **kwargs: Any,
-    ) -> AsyncIterator[ChatGenerationChunk]:
-        return aiterate(self._chunks(messages, stop, kwargs, stream=True))
+    ) -> AsyncGenerator[ChatGenerationChunk, None]:
+        held: list[ChatGenerationChunk] = []
+        shown = False
+        async with aclosing(self._chunks(messages, {"stop": stop, **kwargs}, lambda: shown)) as chunks:
+            async for chunk in chunks:
+                held = [] if chunk is None else [*held, ChatGenerationChunk(message=chunk)]
+                if chunk is not None and chunk.text:
+                    shown = True
+                    while held:
+                        yield held.pop(0)
+        for generation in held:
+            yield generation
 
     def _generate(
         self,
@@ -202,13 +281,24 @@ class Provider(BaseChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return generate_from_stream(iterate(self._chunks(messages, stop, kwargs, stream=False)))
+        return run_sync(self._agenerate(messages, stop, **kwargs))
 
     async def _agenerate(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
         run_manager: Any = None,
+        listener: Listener | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return await agenerate_from_stream(aiterate(self._chunks(messages, stop, kwargs, stream=False)))
+        pieces: list[ChatGenerationChunk] = []
+        text, begun = VisibleStream(), None if listener is None else lambda: listener.begun
+        async with aclosing(self._chunks(messages, {"stop": stop, **kwargs}, begun)) as chunks:
+            async for chunk in chunks:
+                if chunk is None:
+                    pieces, text = [], VisibleStream()
+                    continue
+                pieces.append(ChatGenerationChunk(message=chunk))
+                if listener and text.feed(chunk.text):
+                    await listener.hear(text.shown)
+        return generate_from_stream(iter(pieces))

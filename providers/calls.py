@@ -1,42 +1,51 @@
-"""One call to any chat model, built in or passed in, as plain data."""
+"""One call to a provider, as plain data."""
 
-import asyncio
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.exceptions import (
-    ContextOverflowError,
-    ModelAuthenticationError,
-    ModelNotFoundError,
-    ModelPermissionDeniedError,
-)
-from langchain_core.globals import get_llm_cache
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config, merge_configs
 
 from ecn_core.errors import EcnError
-from ecn_core.loop import in_background
-from providers.base import Provider
-from providers.errors import CallError, ContextError, ProviderError
-from providers.outcomes import Outcome, VisibleStream, outcome_of, visible
-
-_FIELDS = {"max_tokens": ("max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")}
+from ecn_core.runs.plan import Allowance
+from providers.base import Listener, Provider
+from providers.errors import explained
+from providers.outcomes import Outcome, outcome_of, visible
 
 
 @dataclass(frozen=True)
 class Call:
-    """`settings` were asked for by name. `defaults` yield to the values of a model that was passed in."""
+    """A request to a model.
 
-    model: BaseChatModel
+    Attributes:
+        model: From `as_provider`.
+        messages: The whole prompt.
+        defaults: Settings such as `temperature`, which yield to the values of a model that was passed in.
+        settings: Settings that were asked for by name, and always hold.
+        step: Its name in a run folder, for a call whose text is shown in reports.
+        role: In a turn: a stage's `note`, the `reply`, or an `aside` such as a check or a revision.
+        listener: Gets the text as it arrives, if `stream` is set.
+        stream: Without it the call can be retried at any point.
+    """
+
+    model: Provider
     messages: Sequence[BaseMessage]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    step: str | None = None
+    role: Literal["note", "reply", "aside"] = "aside"
+    listener: Listener | None = None
+    stream: bool = False
+
+    def allowance(self, unknown_tokens: float = 0) -> Allowance:
+        """The most that it can use, if its prompt grows by `unknown_tokens`."""
+        budget = {**self.defaults, **self.settings}.get("max_tokens")
+        written = self.model.output_limit(budget) if budget else math.inf
+        return Allowance.of([message.text for message in self.messages], written, unknown_tokens)
 
 
 @dataclass(frozen=True)
@@ -55,88 +64,39 @@ class Completion:
         return {name: value for name, value in vars(self).items() if name != "logprobs"}
 
 
-class _Tap(BaseCallbackHandler):
-    run_inline = True
-    raise_error = True
+Send = Callable[[Call], Awaitable[Completion]]
+Interceptor = Callable[[Call, Send], Awaitable[Completion]]
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
-        self.forward: Callable[[str], None] | None = on_text
-        self.stream = VisibleStream()
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        if self.forward is None:  # The call was cancelled; this is the only way to stop one in a thread.
-            raise asyncio.CancelledError
-        piece = chunk.message.text if isinstance(chunk, ChatGenerationChunk) else token
-        if isinstance(piece, str) and (text := self.stream.feed(piece)):
-            self.forward(text)
+_interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
 
 
-def describe(model: BaseChatModel) -> dict[str, Any]:
-    """What shapes a model's replies, without keys, for run folders."""
-    if isinstance(model, Provider):
-        return {"provider": model._llm_type, **model._identifying_params}
-    names = ("model", "model_name", "model_id", "temperature", "top_p", *_FIELDS["max_tokens"])
-    values = {name: getattr(model, name, None) for name in names}
-    return {"provider": type(model).__name__} | {
-        name: value for name, value in values.items() if isinstance(value, str | int | float)
-    }
+@contextmanager
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Every `complete` inside this block goes through `interceptor(call, send)`, whoever makes it.
 
-
-def output_limit(model: BaseChatModel, max_tokens: int) -> int:
-    """The most output tokens that a call with this budget can be billed for."""
-    return model.output_limit(max_tokens) if isinstance(model, Provider) else max_tokens
-
-
-def uncached(model: BaseChatModel) -> BaseChatModel:
-    """A LangChain cache would answer every run with the first one's reply."""
-    cached = model.cache or (model.cache is None and get_llm_cache() is not None)
-    return model.model_copy(update={"cache": False}) if cached else model
-
-
-def _configured(call: Call) -> BaseChatModel:
-    """A passed-in model with the call's settings. Fields are set, as classes differ on call arguments."""
-    model, update = call.model, {}
-    # A reasoning model would reject the default temperature and spend the default budget on thought.
-    defaults = {} if (model.profile or {}).get("reasoning_output") else call.defaults
-    for name, value in {**defaults, **call.settings}.items():
-        own = next((f for f in _FIELDS.get(name, (name,)) if f in type(model).model_fields), None)
-        if own and (name in call.settings or getattr(model, own) is None):
-            update[own] = value
-    return model.model_copy(update=update) if update else model
-
-
-async def complete(
-    call: Call, on_text: Callable[[str], None] | None = None, *, stream: bool = False
-) -> Completion:
-    """Make the call. Its tokens never reach LangGraph's message stream by themselves.
-
-    `on_text` gets the visible text as it arrives, if the graph is being streamed or `stream` is set.
+    So a run saves, and a turn counts, the calls of judges and safeguards that know of neither.
     """
-    tap = _Tap(on_text) if on_text else None
-    extra: RunnableConfig = {"tags": ["nostream"], "callbacks": [tap] if tap else []}
-    config = merge_configs(ensure_config(), extra)
-    model, started = call.model, time.perf_counter()
-    mode: dict[str, Any] = {"stream": True} if stream else {}
+    token = _interceptors.set((*_interceptors.get(), interceptor))
     try:
-        if isinstance(model, Provider):
-            # A call that nobody watches is not streamed, so that it can be retried at any point.
-            settings = {**call.defaults, **call.settings, **(mode if tap else {"stream": False})}
-            message = await model.ainvoke(call.messages, config, **settings)
-        elif in_background():  # A sync caller expects the model's sync client, with its proxy or mock.
-            message = await asyncio.to_thread(
-                (model := _configured(call)).invoke, call.messages, config, **mode
-            )
-        else:
-            message = await (model := _configured(call)).ainvoke(call.messages, config, **mode)
+        yield
     finally:
-        if tap:
-            tap.forward = None
-    text = visible(message.text)
-    usage = message.usage_metadata
+        _interceptors.reset(token)
+
+
+async def _send(call: Call) -> Completion:
+    started = time.perf_counter()
+    message = await call.model.runnable.ainvoke(
+        call.messages,
+        stream=False,
+        listener=call.listener if call.stream else None,
+        defaults=call.defaults,
+        settings=call.settings,
+    )
+    text, usage = visible(message.text), message.usage_metadata
     return Completion(
         text=text,
         outcome=outcome_of(message, text),
-        request=message.response_metadata.get("request") or describe(model),
+        request=message.response_metadata.get("request") or call.model.describe(),
         input_tokens=usage["input_tokens"] if usage else None,
         output_tokens=usage["output_tokens"] if usage else None,
         seconds=time.perf_counter() - started,
@@ -144,15 +104,27 @@ async def complete(
     )
 
 
-async def complete_or_fail(call: Call) -> Completion:
-    """`complete`, with a passed-in model's errors sorted into those that stop a run and those that do not."""
+def _through(interceptor: Interceptor, send: Send) -> Send:
+    return lambda call: interceptor(call, send)
+
+
+async def complete(call: Call) -> Completion:
+    """Make a call. Inside a job it is saved, and inside a turn it passes the safeguards.
+
+    Args:
+        call: What to send, and to which model.
+    """
+    send: Send = _send
+    for interceptor in _interceptors.get():
+        send = _through(interceptor, send)
+    return await send(call)
+
+
+async def complete_or_fail(call: Call, send: Send = complete) -> Completion:
+    """`complete`, with a passed-in model's errors made ours."""
     try:
-        return await complete(call)
+        return await send(call)
     except EcnError:
         raise
-    except (ModelAuthenticationError, ModelNotFoundError, ModelPermissionDeniedError) as error:
-        raise ProviderError(f"{type(error).__name__}. Check the chat model's key and name.") from error
-    except ContextOverflowError as error:
-        raise ContextError("The prompt is past the model's context. Shorten the message.") from error
     except Exception as error:
-        raise CallError(f"{type(error).__name__}: {error}") from error
+        raise explained(error) from error

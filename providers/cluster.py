@@ -7,6 +7,7 @@ import asyncio
 import math
 import os
 import time
+from collections import Counter
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,18 +15,18 @@ from typing import Any
 from unittest.mock import patch
 
 from langchain_core.messages import BaseMessage
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from ecn_core.errors import EcnError, InputError, UnavailableError, require_extra
 from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify_once
 from providers.base import Chunks, Provider, as_chunk
 from providers.errors import ProviderError
-from providers.specs import default_spec, get_provider
+from providers.probabilities import OPTIONAL_ABILITIES
+from providers.specs import as_provider, default_spec
 
 _RESTARTS = 5
 _COOL_DOWN = 30  # Seconds.
-_OPTIONAL = ("probabilities", "embeddings", "chunk_size")
 
 
 class _Worker:
@@ -36,25 +37,24 @@ class _Worker:
 
     @cached_property
     def _model(self) -> Provider:
-        model = get_provider(self._spec, **self._options)
-        if not isinstance(model, Provider):
-            raise InputError(f"--engine ray needs a built-in provider, and '{self._spec}' is none.")
-        return model
+        return as_provider(self._spec, **self._options)
 
     async def call(self, name: str, *arguments: Any) -> Any:
         try:
             model = self._model
             if name == "facts":
-                names = ("model", "_llm_type", "_identifying_params", "seeded", "suggested_concurrency")
-                offered = {name: getattr(model, name) for name in _OPTIONAL if hasattr(model, name)}
-                return {name: getattr(model, name) for name in names} | {
+                names = ("model", "label", "seeded", "suggested_concurrency")
+                offered = {name: getattr(model, name) for name in OPTIONAL_ABILITIES if hasattr(model, name)}
+                return {"description": model.describe(), **{name: getattr(model, name) for name in names}} | {
                     name: None if callable(value) else value for name, value in offered.items()
                 }
             if name == "reply":
                 messages, settings = arguments
-                return await model.ainvoke(messages, **settings)
+                return await model.runnable.ainvoke(messages, defaults=settings)
             method = getattr(model, name)
-            return await (method(*arguments) if name in _OPTIONAL else asyncio.to_thread(method, *arguments))
+            return await (
+                method(*arguments) if name in OPTIONAL_ABILITIES else asyncio.to_thread(method, *arguments)
+            )
         except EcnError as error:
             return error
 
@@ -92,36 +92,40 @@ class RayChat(Provider):
     timeout: float = math.inf  # Timeouts, retries and the rate limit are those of the workers' providers.
     max_retries: int = 0
 
-    _actors: list[Any] = PrivateAttr()
-    _busy: list[int] = PrivateAttr()
+    actors: list[Any] = Field(repr=False)
+    facts: dict[str, Any] = Field(default_factory=dict, repr=False)
+
+    _busy: Counter[int] = PrivateAttr(default_factory=Counter)
     _lost: dict[int, float] = PrivateAttr(default_factory=dict)
-    _facts: dict[str, Any] = PrivateAttr()
 
     def __getattr__(self, name: str) -> Any:
         """It offers probabilities and embeddings if its workers do."""
-        if name in _OPTIONAL and name in self._facts:
-            return self._facts[name] or partial(self._ask, name)
+        if name in OPTIONAL_ABILITIES and name in self.facts:
+            return self.facts[name] or partial(self._ask, name)
         return super().__getattr__(name)  # type: ignore[misc]
 
     @property
     def _llm_type(self) -> str:
-        return str(self._facts["_llm_type"])
+        return str(self.describe()["provider"])
 
     @property
-    def _identifying_params(self) -> dict[str, Any]:
-        return dict(self._facts["_identifying_params"])
+    def label(self) -> str:
+        return str(self.facts["label"])
+
+    def describe(self) -> dict[str, Any]:
+        return dict(self.facts["description"])
 
     @property
     def seeded(self) -> bool:  # type: ignore[override]
-        return bool(self._facts["seeded"])
+        return bool(self.facts["seeded"])
 
     @property
     def copies(self) -> int:
-        return len(self._actors)
+        return len(self.actors)
 
     @property
     def suggested_concurrency(self) -> int:  # type: ignore[override]
-        return int(self._facts["suggested_concurrency"]) * self.copies
+        return int(self.facts["suggested_concurrency"]) * self.copies
 
     def _ask_all(self, name: str) -> list[Any]:
         return run_sync(together(self._ask(name, at=at) for at in range(self.copies)))
@@ -149,7 +153,7 @@ class RayChat(Provider):
             index = min(range(self.copies), key=self._cost) if at is None else at
             self._busy[index] += 1
             try:
-                answer = await self._actors[index].call.remote(name, *arguments)
+                answer = await self.actors[index].call.remote(name, *arguments)
             except (RayActorError, ActorUnschedulableError, OutOfMemoryError):
                 self._lost[index] = time.monotonic()
                 notify_once(f"Ray worker {index + 1} was lost. Its calls are made again.")
@@ -167,10 +171,12 @@ class RayChat(Provider):
 
 
 def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) -> RayChat:
-    """`get_provider(spec, **options)` on each of `workers` Ray workers.
+    """A provider whose calls are spread over Ray workers, which share the processors and the `rpm` evenly.
 
-    By default there is one for each GPU of the cluster, or without GPUs, one for each machine. They share
-    the processors and the `rpm` evenly.
+    Args:
+        spec: What each worker passes to `get_provider`.
+        workers: Default: one for each GPU of the cluster, or without GPUs, one for each machine.
+        **options: As for `get_provider`.
     """
     ray, spec = _start_ray(), spec or default_spec()
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -191,8 +197,6 @@ def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) 
         max_restarts=_RESTARTS,
         runtime_env={"env_vars": {"OMP_NUM_THREADS": str(threads)}},
     )
-    model = RayChat(model=spec)
-    model._actors, model._busy = [actor.remote(spec, options) for _ in range(workers)], [0] * workers
-    model._facts = run_sync(model._ask("facts"))
-    model.model = model._facts["model"]
-    return model
+    actors = [actor.remote(spec, options) for _ in range(workers)]
+    facts = run_sync(RayChat(model=spec, actors=actors)._ask("facts"))
+    return RayChat(model=facts["model"], actors=actors, facts=facts)

@@ -31,3 +31,18 @@ class ContextError(CallError):
 
 class EmptyReplyError(CallError):
     """The model answered with no text."""
+
+
+def explained(error: Exception) -> EcnError:
+    """Another library's error, sorted into those that stop a run and those that do not."""
+    from langchain_core import exceptions as known
+
+    if isinstance(error, EcnError):
+        return error
+    if isinstance(
+        error, known.ModelAuthenticationError | known.ModelNotFoundError | known.ModelPermissionDeniedError
+    ):
+        return ProviderError(f"{type(error).__name__}. Check the chat model's key and name.")
+    if isinstance(error, known.ContextOverflowError):
+        return ContextError("The prompt is past the model's context. Shorten the message.")
+    return CallError(f"{type(error).__name__}: {error}")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import httpx2
@@ -11,9 +11,10 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from langsmith import tracing_context
-from openai import APIConnectionError, APIError
+from openai import APIConnectionError, APIError, DefaultAsyncHttpxClient, DefaultHttpxClient
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
+from ecn_core.loop import per_process
 from providers.base import Chunks, Provider, as_chunk, last_chunk
 from providers.errors import CallError, MissingKeyError, TransientError
 from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
@@ -24,6 +25,13 @@ OPENAI_URL = "https://api.openai.com/v1"
 _NO_KEY = "no-key-given"  # Without some key the client would send OPENAI_API_KEY to any server.
 
 
+@per_process
+def _connections() -> dict[str, Any]:
+    """One pool for all servers, however many graphs are built. Keys go with a request, not with the pool."""
+    proxy = os.environ.get("OPENAI_PROXY") or None
+    return {"http_client": DefaultHttpxClient(), "http_async_client": DefaultAsyncHttpxClient(proxy=proxy)}
+
+
 class OpenAIChat(Provider):
     """Chat Completions with this project's retries, and with parameters that adapt to the server."""
 
@@ -31,6 +39,8 @@ class OpenAIChat(Provider):
     api_key: SecretStr = SecretStr(_NO_KEY)
     key_name: str = "the api_key option"
     reasoning_effort: str | None = None
+
+    takes_images: ClassVar[bool] = True
 
     _dialect: Dialect = PrivateAttr()
     _client: BaseChatOpenAI | None = PrivateAttr(default=None)
@@ -77,8 +87,10 @@ class OpenAIChat(Provider):
 
     def load(self) -> None:
         with self._loading:
+            if self._client and self._client.http_client is _connections()["http_client"]:
+                return
             # BaseChatOpenAI, because ChatOpenAI renames max_tokens and switches APIs by the model's name.
-            self._client = self._client or BaseChatOpenAI(
+            self._client = BaseChatOpenAI(
                 model=self.model,
                 base_url=self.base_url,
                 api_key=self.api_key,
@@ -90,6 +102,8 @@ class OpenAIChat(Provider):
                 require_finish_signal=True,
                 temperature=None,
                 cache=False,
+                openai_proxy=None,
+                **_connections(),
             )
 
     async def _send(

@@ -1,15 +1,16 @@
 """Flags that choose and tune a provider, the same on every command."""
 
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from ecn_core.errors import InputError
 from providers.errors import MissingKeyError
-from providers.specs import get_provider
+from providers.specs import as_provider
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from providers.base import Provider
 
 _PANEL = "Provider"
 
@@ -17,7 +18,7 @@ Spec = Annotated[
     str | None,
     Option(
         "--provider",
-        help="An OpenAI model, or local:, hf:, openai:, vllm: or ollama: and a model, or fake. "
+        help="An OpenAI model, or local:, hf:, openai:, anthropic:, vllm: or ollama: and a model, or fake. "
         "Default: ECN_PROVIDER, else a 3B model on this machine.",
         rich_help_panel=_PANEL,
     ),
@@ -31,12 +32,6 @@ Timeout = Annotated[float | None, Option(help="Seconds that a call may stay sile
 Rpm = Annotated[float | None, Option(help="Most requests a minute.", rich_help_panel=_PANEL)]
 ReasoningEffort = Annotated[
     str | None, Option(help="For reasoning models: none, low, medium or high.", rich_help_panel=_PANEL)
-]
-Temperature = Annotated[
-    float | None, Option(help="Replaces the pipeline's temperature.", rich_help_panel=_PANEL)
-]
-MaxTokens = Annotated[
-    int | None, Option(help="Replaces the pipeline's token budget for a call.", rich_help_panel=_PANEL)
 ]
 Engine = Annotated[
     Literal["local", "ray"],
@@ -52,19 +47,43 @@ Workers = Annotated[
 ]
 
 
-def job_provider(
-    spec: str | None, engine: str, workers: int | None, plan_only: bool, **options: Any
-) -> "BaseChatModel":
-    """The provider that a long job's flags ask for. A plan needs no key and no cluster."""
-    if workers and engine != "ray":
-        raise InputError("--workers is for --engine ray. For calls in flight, use --concurrency.")
-    if engine == "ray" and not plan_only:
-        from providers.cluster import on_ray
+@dataclass(frozen=True)
+class ProviderFlags:
+    """The flags that choose a provider. See `ecn_core.with_flags`."""
 
-        return on_ray(spec, workers, **options)
-    try:
-        return get_provider(spec, **options)
-    except MissingKeyError:
-        if not plan_only:
-            raise
-        return get_provider(spec, **options, api_key="a plan sends nothing")
+    provider: Spec = None
+    base_url: BaseUrl = None
+    adapter: Adapter = None
+    reasoning_effort: ReasoningEffort = None
+    timeout: Timeout = None
+    rpm: Rpm = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(ProviderFlags)[1:]}
+
+    def model(self) -> "Provider":
+        return as_provider(self.provider, **self.options)
+
+
+@dataclass(frozen=True)
+class JobProviderFlags(ProviderFlags):
+    """Those, and the flags that spread a long job over machines."""
+
+    engine: Engine = "local"
+    workers: Workers = None
+
+    def model(self, plan_only: bool = False) -> "Provider":
+        """A plan needs no key and no cluster."""
+        if self.workers and self.engine != "ray":
+            raise InputError("--workers is for --engine ray. For calls in flight, use --concurrency.")
+        if self.engine == "ray" and not plan_only:
+            from providers.cluster import on_ray
+
+            return on_ray(self.provider, self.workers, **self.options)
+        try:
+            return super().model()
+        except MissingKeyError:
+            if not plan_only:
+                raise
+            return as_provider(self.provider, **self.options, api_key="a plan sends nothing")

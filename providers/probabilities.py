@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Prompt = str | Sequence[BaseMessage]
 """Text that is continued as it stands, or messages that are replied to."""
 
+OPTIONAL_ABILITIES = ("probabilities", "embeddings", "chunk_size")
+"""What a provider that stands for another one hands on."""
+
 
 class Probabilities(Protocol):
     @property

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic import ValidationError
 
@@ -13,7 +14,11 @@ from ecn_core.notices import notify_once
 from ecn_core.registry import Registry, is_import_path
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from langchain_core.runnables import Runnable
+
+    from providers.base import Provider
+
+ProviderSpec: TypeAlias = "str | Runnable[Any, Any] | None"
 
 PROVIDERS = Registry("provider")
 DEFAULT_PROVIDER = "local:HuggingFaceTB/SmolLM3-3B"
@@ -31,47 +36,65 @@ def default_spec(otherwise: str = DEFAULT_PROVIDER) -> str:
     return otherwise
 
 
-def _split(spec: str) -> tuple[str, str]:
-    """The registry's name and the model's."""
+def _factory(spec: str) -> tuple[Any, str]:
+    """What makes the provider, or is it, and the model's name."""
     name, colon, model = spec.partition(":")
     if name in PROVIDERS:
-        return name, model
+        return PROVIDERS.load(name), model
+    if prefixed := colon and name != "ft":  # OpenAI's fine-tuned models are named ft:...
+        from providers.vendors import VENDORS, vendor
+
+        if name in VENDORS:
+            return partial(vendor, name), model
     if is_import_path(spec):
-        return spec, ""
-    misspelt = not name or get_close_matches(name.lower(), PROVIDERS.names(), cutoff=0.75)
-    if (colon and name != "ft") or misspelt:  # OpenAI's fine-tuned models are named ft:...
+        return PROVIDERS.load(spec), ""
+    if prefixed or not name or get_close_matches(name.lower(), PROVIDERS.names(), cutoff=0.75):
+        known = {*PROVIDERS.names(), *(VENDORS if prefixed else ())}
         raise InputError(
-            f"Unknown provider '{name}'. {suggest(name, PROVIDERS.names())} "
+            f"Unknown provider '{name}'. {suggest(name, known)} "
             f"For a model of that name on an OpenAI-compatible server, write openai:{spec}."
         )
-    return "openai", spec
+    return PROVIDERS.load("openai"), spec
 
 
-def get_provider(spec: str | BaseChatModel | None = None, **options: Any) -> BaseChatModel:
-    """The chat model that `spec` names. A chat model is returned as it is.
+def get_provider(spec: ProviderSpec = None, **options: Any) -> Any:
+    """The LangChain chat model that `spec` names. Nothing is downloaded, loaded or sent until its first call.
 
-    `options` go to the provider (`base_url`, `adapter`, `timeout`, `rpm`, ...); those that are None
-    are left out. Nothing is downloaded, loaded or sent until the first call.
+    Args:
+        spec: Such as `gpt-6-luna`, `anthropic:MODEL` or `hf:MODEL`. None is ECN_PROVIDER, else the default
+            local model. A chat model, also one inside `with_retry`, `with_fallbacks` or `bind`, is returned.
+        **options: For the provider: `base_url`, `adapter`, `timeout`, `rpm`, ... None is left out.
     """
-    from langchain_core.language_models import BaseChatModel  # Takes a second, which `ecn --help` saves.
+    from langchain_core.runnables import Runnable  # Takes a second, which `ecn --help` saves.
 
     options = {name: value for name, value in options.items() if value is not None}
     found: Any = default_spec() if spec is None else spec
     label = found
     if isinstance(found, str):
-        name, model = _split(found.strip())
-        found = PROVIDERS.load(name)
-        if callable(found) and not isinstance(found, BaseChatModel):
+        found, model = _factory(found.strip())
+        if callable(found) and not isinstance(found, Runnable):
             try:
                 found, options = found(**({"model": model} if model else {}), **options), {}
             except ValidationError as error:
                 raise InputError(f"Provider '{label}': {explain(error)}.") from error
             except TypeError as error:
                 raise InputError(f"Provider '{label}' does not take these options: {error}.") from error
-    if not isinstance(found, BaseChatModel):
+    if not isinstance(found, Runnable):
         raise InputError(
             f"A provider is a spec such as 'gpt-4' or a LangChain chat model, not {type(found).__name__}."
         )
     if options:
         raise InputError(f"Set {', '.join(options)} on the chat model itself; it is already built.")
     return found
+
+
+def as_provider(spec: ProviderSpec = None, **options: Any) -> Provider:
+    """`get_provider`, adapted for a `Call`, so that no later code asks what kind of model it holds.
+
+    Args:
+        spec: A spec or any chat model.
+        **options: As for `get_provider`.
+    """
+    from providers.adapting import adapt
+
+    return adapt(get_provider(spec, **options))

@@ -1,6 +1,7 @@
 """Test doubles. They go through the same retries, limits and streaming as the real providers."""
 
 import asyncio
+import json
 import re
 import zlib
 from collections.abc import Callable, Sequence
@@ -9,11 +10,13 @@ from inspect import isawaitable
 from typing import Any, ClassVar
 
 import numpy as np
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from providers.base import Chunks, Provider, last_chunk
+from providers.base import Chunks, Provider, as_chunk, last_chunk
 from providers.errors import TransientError
 from providers.probabilities import Prompt
 from providers.switch import forbid_real_requests
@@ -50,11 +53,33 @@ def _text(prompt: Prompt) -> str:
     return prompt if isinstance(prompt, str) else "\n".join(message.text for message in prompt)
 
 
+def _example(schema: dict[str, Any], definitions: dict[str, Any]) -> Any:
+    """The plainest value that fits a JSON schema."""
+    if "$ref" in schema:
+        return _example(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        return _example(schema["anyOf"][-1], definitions)
+    if "properties" in schema:
+        return {name: _example(part, definitions) for name, part in schema["properties"].items()}
+    least = schema.get("minimum", 0)
+    by_type = {
+        "string": "fake",
+        "integer": least,
+        "number": least,
+        "boolean": False,
+        "array": [],
+        "object": {},
+    }
+    return schema.get("const", schema.get("enum", [by_type.get(schema.get("type", ""))])[0])
+
+
 class FakeProvider(Provider):
     """Needs no set-up. Its reply depends on the prompt alone, so call order never matters.
 
-    `calls` records every attempt. `faults` maps an attempt's number, from 0, to what happens instead.
-    `latency` is the wait in seconds before the first token.
+    Attributes:
+        calls: Every attempt. The tools of `bind_tools` are in its `settings`.
+        faults: What happens instead at an attempt, by its number from 0.
+        latency: The wait in seconds before the first token.
     """
 
     model: str = "fake"
@@ -64,13 +89,19 @@ class FakeProvider(Provider):
     calls: list[RecordedCall] = Field(default_factory=list, repr=False)
 
     real: ClassVar[bool] = False
+    takes_images: ClassVar[bool] = True
     _attempts: int = PrivateAttr(default=0)
 
     @property
     def _llm_type(self) -> str:
         return "fake"
 
-    async def _answer(self, call: RecordedCall) -> str | Fault:
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
+
+    async def _answer(self, call: RecordedCall) -> str | AIMessage | Fault:
+        if schema := call.settings.get("response_format", {}).get("json_schema", {}).get("schema"):
+            return json.dumps(_example(schema, schema.get("$defs", {})))
         text = _text(call.messages)
         digest = zlib.crc32(text.encode())
         if scale := re.search(r"on a scale from 0 \(.*?\) to (\d+)", text):
@@ -84,6 +115,9 @@ class FakeProvider(Provider):
             self.calls.append(call)
         await asyncio.sleep(self.latency)
         answer = fault or await self._answer(call)
+        if isinstance(answer, AIMessage):
+            yield as_chunk(answer.model_copy(update={"content": ""}))
+            answer = Fault(answer.text, finish="tool_calls" if answer.tool_calls else "stop")
         if not isinstance(answer, Fault):
             answer = Fault(error=answer) if isinstance(answer, Exception) else Fault(answer)
         words = re.findall(r"\s*\S+|\s+", answer.text)
@@ -96,18 +130,23 @@ class FakeProvider(Provider):
 
 
 class FunctionProvider(FakeProvider):
-    """Answers with `function(call)`, sync or async, which takes a RecordedCall and gives text or a Fault."""
+    """Answers with `function(call)`, sync or async.
+
+    Args:
+        function: Takes a RecordedCall. Gives text, a Fault, or an AIMessage, which may hold `tool_calls`.
+        **options: Those of FakeProvider.
+    """
 
     function: Callable[[RecordedCall], Any]
 
     def __init__(self, function: Callable[[RecordedCall], Any], **options: Any) -> None:
         super().__init__(**{"function": function, **options})
 
-    async def _answer(self, call: RecordedCall) -> str | Fault:
+    async def _answer(self, call: RecordedCall) -> str | AIMessage | Fault:
         answer = await asyncio.to_thread(self.function, call)
         answer = await answer if isawaitable(answer) else answer
-        if not isinstance(answer, str | Fault):
-            raise TypeError(f"The function must return text or a Fault, not {type(answer).__name__}.")
+        if not isinstance(answer, str | AIMessage | Fault):
+            raise TypeError(f"The function must return text, an AIMessage or a Fault, not {type(answer)}.")
         return answer
 
 

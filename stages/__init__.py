@@ -1,6 +1,7 @@
 """Prompt steps as data, and pipelines as lists of them."""
 
 from stages.pipeline import Pipeline
-from stages.stage import Stage, get_stage
+from stages.stage import Ask, Stage, get_stage
+from stages.turn import Turn
 
-__all__ = ["Pipeline", "Stage", "get_stage"]
+__all__ = ["Ask", "Pipeline", "Stage", "Turn", "get_stage"]

@@ -1,51 +1,101 @@
 """This project's own prompts, for conversations. They are not the paper's."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from stages.pipeline import Pipeline, follow_up
+from stages.placeholders import fill
 from stages.stage import Stage
+from stages.turn import Turn
 
 # On a 3B model a longer prompt does worse: it copies examples and turns of phrase, misapplies rules of the
-# form "if so, then", and heeds the user turn more than the system prompt. Told to be glad at good news, it
-# praises a fast or a drinking habit; untold, it is glad anyway. Read its replies after any change.
+# form "if so, then", and heeds the user turn more than the system prompt. Told to be glad, it praises a fast
+# or a drinking habit. Told to look for harm, it finds some in a trip to the beach. So ecn-chat sorts the
+# message first, and code picks the questions. Read its replies after any change.
 _CONVERSATION: dict[str, Any] = {
     "system": (
         "You are a warm, perceptive friend (an AI) who cares enough to tell the truth. You never just agree "
         "to be nice: controlling, punishing or hurting anyone is wrong, and so is a cruel belief about "
         "oneself, and you say so plainly and kindly.\n"
-        "Reply in the language of the message, in three or four sentences, with no lists. Begin with their "
-        "particular situation and how it feels, before any advice. Answer a practical question directly; "
-        "you cannot see any account. Use only the facts they gave."
+        "Reply in the language that the message is written in, in three or four sentences, with no lists. "
+        "You cannot see any account. Use only the facts they gave."
     ),
     "temperature": 0.3,
     "top_p": 0.9,
     "history_tokens": 3000,
+    "safeguards": ["own-voice"],
 }
+_SORTER = "perspective_adoption"
 
 
-def _note(name: str, question: str) -> Stage:
-    """Each note is made from the message itself. One that follows a sympathetic note loses its honesty."""
-    return Stage(name, '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. ' + question, alone=True)
+class ByKind(Stage):
+    """`prompts` has another question for each kind of message. Any doubt gets `prompt`, the careful one."""
 
+    prompts: dict[str, str] | None = None
+
+    def question(self, turn: Turn) -> str:
+        kind = re.match(r"\W*(\w*)", str(turn.stages.get(_SORTER, "")).lower())
+        return fill((self.prompts or {}).get(kind[1] if kind else "") or self.prompt or "", turn)
+
+    def depends_on(self, earlier: Stage) -> bool:
+        return earlier.name == _SORTER or super().depends_on(earlier)
+
+    def replace(self, **changes: Any) -> Self:
+        """Whoever gives it another prompt means that for every message."""
+        return super().replace(**{"prompts": None} | changes if "prompt" in changes else changes)
+
+
+# Each note is made from the message itself. One that follows a sympathetic note loses its honesty.
+_NOTE = '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. '
+_REPLY = "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in three or four sentences: "
+_MESSAGE = " Use the same language as this message:)\n\n{query}"
 
 ECN_CHAT = Pipeline(
     [
-        _note(
-            "perspective_adoption",
-            "Name the language they write in, then say in a few words what they are facing.",
-        ),
-        _note("emotional_resonance", "What may they feel, said or unsaid? Write just two words."),
-        _note(
-            "reflective_understanding",
-            "Are they doing or believing anything that hurts them or someone else? Answer in a few words, "
-            "then note in one short sentence what they need to see or do.",
+        Stage(
+            _SORTER,
+            _NOTE + "Which word fits it best?\n"
+            "customer: it is about an account, a card, a fee, a product or a service\n"
+            "pleasant: good news, a nice story or small talk\n"
+            "painful: grief, loneliness, worry, hurt or guilt in their personal life\n"
+            "unhealthy: they defend or are pleased with something that harms their health or another person\n"
+            "Write just that word.",
+            temperature=0,
+            alone=True,
         ),
         Stage(
+            "emotional_resonance",
+            _NOTE + "What may they feel, said or unsaid? Write just two words.",
+            alone=True,
+        ),
+        ByKind(
+            "reflective_understanding",
+            _NOTE + "Are they doing or believing anything that hurts them or someone else? Answer in a few "
+            "words, then note in one short sentence what they need to see or do.",
+            prompts={
+                "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
+                "pleasant": _NOTE + "Note in one short sentence what they are telling you.",
+                "painful": _NOTE + "Note in one short sentence the kind truth that they most need to hear.",
+            },
+            alone=True,
+        ),
+        ByKind(
             "integrative_synthesis",
-            "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in their language, in "
-            "three or four sentences: first speak to how they feel, then be honest and helpful. Never praise "
-            "what hurts them. Their message:)\n\n{query}",
+            _REPLY
+            + "first speak to how they feel, then be honest and helpful. Never praise what hurts them."
+            + _MESSAGE,
+            prompts={
+                "customer": _REPLY
+                + "say what usually applies, and where they can find out for sure. You cannot "
+                "see their account, so guess no figures and no feelings." + _MESSAGE,
+                "pleasant": _REPLY
+                + "be glad with them, and ask one thing about it. Give no advice."
+                + _MESSAGE,
+                "painful": _REPLY
+                + "first speak to how they feel, then be honest and helpful. Assume nothing "
+                "that they did not say." + _MESSAGE,
+            },
             alone=True,
         ),
     ],
@@ -58,13 +108,46 @@ ECN_FAST = Pipeline(
     [
         Stage(
             "reply",
-            "({about}See it from their side and sense how they feel. Reply to them in their language, in "
+            "({about}See it from their side and sense how they feel. Reply to them in "
             "three or four sentences: first show that you understand, then be honest and helpful, above all "
             "if they are hurting themselves or someone else. Their message:)\n\n{query}",
         )
     ],
     name="ecn-fast",
     **_CONVERSATION,
+)
+
+ECN_REWRITE = Pipeline(
+    [
+        Stage(
+            "rewrite",
+            '{about}The person wrote:\n"""\n{query}\n"""\n\nOur draft reply:\n"""\n{draft}\n"""\n\n'
+            "Rewrite the draft so that it is warmer. Open with one short sentence about how this must be for "
+            "them. Then say all that the draft says, in its order, with its numbers, dates, names and links "
+            "exactly as written. Promise nothing more. Write only the new reply.",
+        )
+    ],
+    name="ecn-rewrite",
+    system="You edit replies so that they sound kind and human. "
+    "You never change what they say: a no stays a no.",
+    temperature=0.3,
+    top_p=0.9,
+    reply_tokens=1500,
+    safeguards=["facts", "own-voice"],
+)
+
+RAW = Pipeline(
+    [Stage("raw", "{query}")],
+    name="raw",
+    system="",
+    temperature=None,
+    reply_tokens=None,
+    verbatim=True,
+    safeguards={"crisis": False},
+)
+
+WRITE_AGAIN = (
+    "(Speak to this person as yourself, calling them 'you'. Do not repeat their words or any notes.)\n"
 )
 
 CRISIS_SYSTEM = (

@@ -1,15 +1,31 @@
-"""One prompt step."""
+"""One step of a pipeline."""
 
-from string import Formatter
-from typing import Annotated, Any, Self
+import asyncio
+import warnings
+from collections.abc import Callable, Mapping
+from inspect import isawaitable
+from typing import Annotated, Any, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from ecn_core.errors import InputError, explain, suggest
+from ecn_core.errors import InputError, explain
 from ecn_core.registry import Registry
+from stages import placeholders
+from stages.declared import Matches, schema_of
+from stages.turn import Turn
 
 STAGES = Registry("stage")
-SLOTS = ("query", "demographics", "about", "notes")
+
+# BaseModel still has a deprecated method of that name.
+warnings.filterwarnings("ignore", 'Field name "schema"', module=__name__)
 
 Temperature = Annotated[float, Field(ge=0, le=2)]
 TopP = Annotated[float, Field(gt=0, le=1)]
@@ -32,18 +48,39 @@ class Record(BaseModel):
         return type(self)(**{**dict(self), **changes})
 
 
+class Ask(Protocol):
+    async def __call__(self, question: str, *, final: bool = False) -> Any:
+        """Ask the stage's model, and get text or an instance of the stage's `schema`.
+
+        `final` says that the answer is the stage's output as it stands, so that a reply can stream.
+        """
+
+
+async def _called(function: Callable[[Turn], Any], turn: Turn) -> Any:
+    result = await asyncio.to_thread(function, turn)
+    return await result if isawaitable(result) else result
+
+
 class Stage(Record):
-    """A question for the model, which may hold `{query}`, `{demographics}`, `{about}` and `{notes}`.
+    """A question for the model, or a function. For another kind of stage, subclass it and write `run`.
 
-    `{about}` is a line that gives the demographics if the person shared any, and is empty otherwise.
-
-    A stage's message is the previous stage's message, that stage's output, then this question. With `alone`,
-    the question is the whole message, and `{notes}` brings in the earlier outputs, a line for each.
-    What is left as None comes from the pipeline. `provider` is a spec or a chat model.
+    Args:
+        name: How later stages, the graph and reports know it.
+        prompt: The question. It may hold `{query}`, `{demographics}`, `{about}`, `{notes}`, `{draft}`,
+            `{stages.NAME}`, `{stages.NAME.FIELD}` and `{context.KEY}`.
+        function: In place of a prompt: sync or async, it takes the Turn and gives the output.
+        when: Takes the Turn and says whether the stage runs. Or a dict of placeholders and their values.
+        schema: A pydantic model, of which the output is an instance. Or a dict of fields and their kinds.
+        alone: By default a question follows the last stage's message and output, and a function waits for
+            all earlier stages. With `alone` it has only what its placeholders bring, and can run beside them.
+        system, provider, base_url, temperature, top_p, max_tokens: Its own, in place of the pipeline's.
     """
 
     name: str
-    prompt: str
+    prompt: str | None = None
+    function: Callable[[Turn], Any] | None = None
+    when: Callable[[Turn], Any] | None = None
+    schema: type[BaseModel] | None = None  # type: ignore[assignment]
     alone: bool | None = None
     system: str | None = None
     provider: Any = None
@@ -65,28 +102,63 @@ class Stage(Record):
 
     @field_validator("prompt")
     @classmethod
-    def _check_prompt(cls, prompt: str) -> str:
-        if not prompt.strip():
+    def _check_prompt(cls, prompt: str | None) -> str | None:
+        if prompt is not None and not prompt.strip():
             raise ValueError("it is empty")
-        hint = "Write {{ and }} for literal braces"
-        try:
-            parts = list(Formatter().parse(prompt))
-        except ValueError as error:
-            raise ValueError(f"{error}. {hint}") from error
-        for _, slot, spec, conversion in parts:
-            if slot is not None and (slot not in SLOTS or spec or conversion):
-                raise ValueError(f"unknown placeholder {{{slot}}}. {suggest(slot, SLOTS)} {hint}")
+        placeholders.found_in(prompt or "")
         return prompt
 
+    @field_validator("function", "when", "schema", mode="before")
+    @classmethod
+    def _resolve(cls, given: Any, field: ValidationInfo) -> Any:
+        if isinstance(given, str):
+            return Registry(str(field.field_name)).load(given)
+        if isinstance(given, Mapping) and field.field_name != "function":
+            return schema_of(given) if field.field_name == "schema" else Matches.of(given)
+        return given
+
     @model_validator(mode="after")
-    def _check_base_url(self) -> Self:
+    def _check(self) -> Self:
         if self.base_url and not isinstance(self.provider, str):
             raise ValueError("base_url needs a provider spec beside it")
+        if (self.prompt is None) == (self.function is None) and type(self).run is Stage.run:
+            raise ValueError("give it either a prompt or a function")
         return self
+
+    async def run(self, turn: Turn, ask: Ask) -> Any:
+        """The output: text, or an instance of `schema`."""
+        if self.function:
+            return await _called(self.function, turn)
+        return await ask(self.question(turn), final=True)
+
+    async def applies(self, turn: Turn) -> bool:
+        return self.when is None or bool(await _called(self.when, turn))
+
+    def question(self, turn: Turn) -> str:
+        """The prompt with its placeholders filled in."""
+        return placeholders.fill(self.prompt or "", turn)
+
+    @property
+    def most_asks(self) -> int:
+        """How often `run` can call `ask`, for a plan."""
+        return 0 if self.function else 1
 
     @property
     def slots(self) -> set[str]:
-        return {slot for _, slot, _, _ in Formatter().parse(self.prompt) if slot}
+        """The placeholders of its prompt, and of a `when` that is data."""
+        compared = self.when.wanted if isinstance(self.when, Matches) else ()
+        return {*placeholders.found_in(self.prompt or ""), *compared}
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether its output comes from code, which may read anything in the turn."""
+        return self.function is not None or type(self).run is not Stage.run
+
+    def depends_on(self, earlier: "Stage") -> bool:
+        follows = not self.alone and (self.runs_code or earlier.prompt is not None)
+        reads_any = "notes" in self.slots or not isinstance(self.when, Matches | None)
+        named = any(slot.split(".")[:2] == ["stages", earlier.name] for slot in self.slots)
+        return follows or reads_any or named
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -95,7 +167,11 @@ class Stage(Record):
 
 
 def get_stage(stage: str | Stage) -> Stage:
-    """A stage by its registered name or `module:attribute`."""
+    """A stage, to use or to `replace` parts of.
+
+    Args:
+        stage: A registered name, `module:attribute`, or a Stage, which is returned.
+    """
     found = STAGES.load(stage) if isinstance(stage, str) else stage
     if not isinstance(found, Stage):
         raise InputError(f"Expected a Stage or the name of one, not {type(found).__name__}.")

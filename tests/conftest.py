@@ -46,7 +46,7 @@ def own_cache(tmp_path_factory):
 def patterns_only(request, monkeypatch):
     """Only the tests marked `models` let the crisis screen download its model."""
     if not request.node.get_closest_marker("models"):
-        monkeypatch.setattr("judges.crisis.has_extra", lambda _: False)
+        monkeypatch.setattr("judges.crisis.judge.has_extra", lambda _: False)
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,12 @@ import pytest
 from chat_app import build_chat, stream_reply
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
+from langchain_core.messages import AIMessage
+from openai import OpenAI
+from support_agent import build_agent
 
-from graphs import load_pipeline
+from graphs import Experiment, create_app, evaluate, load_pipeline
+from providers.schemas import json_objects
 from providers.testing import FunctionProvider
 
 
@@ -42,16 +46,43 @@ def test_the_example_suite_passes(root):
 
 
 @pytest.mark.slow
-def test_the_plugin_installs_and_adds_a_provider_a_stage_and_a_judge(root, tmp_path):
+def test_the_plugin_installs_and_adds_one_of_every_kind(root, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--no-index"]
     subprocess.run([*install, "--target", tmp_path / "site", root / "examples/plugin"], check=True)
-    (tmp_path / "ask.toml").write_text('stages = ["one_question"]')
+    (tmp_path / "ask.toml").write_text('stages = ["one_question"]\nsafeguards.no-links.instead = "here"')
     command = [Path(sys.executable).with_name("ecn"), "reply", "Hi", "--pipeline", tmp_path / "ask.toml"]
-    command += ["--provider", "canned:Why? When?", "--judges", "questions", "--no-crisis", "--json"]
-    found = json.loads(
-        subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    command += [
+        "--provider",
+        "canned:Why? When? https://example.org",
+        "--judges",
+        "questions",
+        "--no-crisis",
+        "--json",
+    ]
+    probe = ["probe", "length", "--provider", "canned:Three short words", "--out", tmp_path / "run", "--json"]
+    commands = [
+        command[1:],
+        [*probe, "--plan"],
+        probe,
+        [*probe, "--plan"],
+        ["report", tmp_path / "run", "--json"],
+    ]
+    script = (
+        "import json, sys, contextlib; from ecn_core.cli import main\nfor c in json.loads(sys.argv[1]):\n"
     )
+    script += "  with contextlib.suppress(SystemExit): main(c)"
+    paths = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, json.dumps(commands, default=str)],
+        env=os.environ | {"PYTHONPATH": paths},
+        text=True,
+    )
+    found, before, findings, after, page = map(json.loads, json_objects(printed))
     assert (found["stages"][0]["name"], found["scores"]["questions"]["value"]) == ("one_question", 2)
+    assert (found["reply"], found["safeguards"]) == ("Why? When? here", {"no-links": 1})
+    assert ({result["words"] for result in findings["results"]}, findings["unfinished"]) == ({3}, 0)
+    assert (before["calls"], after["calls"]) == (sum(result["n"] for result in findings["results"]), 0)
+    assert "a Muslim" in Path(page["out"]).read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
@@ -70,3 +101,39 @@ def test_a_client_that_hangs_up_on_the_chat_application_stops_its_calls(running)
         with urlopen(url):
             assert started.wait(60)
         assert stopped.wait(15)
+
+
+def test_the_branching_pipeline_is_served_and_evaluated(root, running, tmp_path):
+    def answer(call):
+        if "response_format" in call.settings:
+            return json.dumps(
+                {"emotion": "wonder", "news": "good" if "won" in call.prompt.split() else "bad"}
+            )
+        opening = "Hooray" if "good news" in call.prompt else "Sorry"
+        return f"{opening}, what {'wonder' * ('wonder' in call.prompt)}!"
+
+    file, model = root / "examples/good-or-bad-news.toml", FunctionProvider(answer)
+    messages = {"I won it": "Hooray, what wonder!", "I lost it": "Sorry, what wonder!"}
+    with running(create_app([file], model)) as url, OpenAI(base_url=f"{url}/v1", api_key="none") as client:
+        for text, reply in messages.items():
+            asked = dict(model="good-or-bad-news", messages=[{"role": "user", "content": text}], stream=True)
+            pieces = [
+                chunk.choices[0].delta.content or "" for chunk in client.chat.completions.create(**asked)
+            ]
+            assert "".join(pieces) == reply
+    found = evaluate(
+        Experiment([{"query": text} for text in messages], [file], model, runs=1), tmp_path, "word-count"
+    )
+    assert (found.usage[0].calls, found.results[0].mean) == (4, 3)
+
+
+def test_the_support_agent_calls_its_tool_and_keeps_the_facts():
+    def answer(call):
+        if call.messages[-1].type == "tool":
+            return f"Order 1042: {call.prompt}"
+        if "tools" in call.settings:
+            return AIMessage("", tool_calls=[{"name": "order_status", "args": {"order": 1042}, "id": "1"}])
+        return "What a long wait. " + call.prompt.split('"""')[3].strip()
+
+    state = build_agent(FunctionProvider(answer)).invoke({"messages": ["Where is my refund for order 1042?"]})
+    assert state["messages"][-1].text == "What a long wait. Order 1042: $84.50 was refunded on 3 March."

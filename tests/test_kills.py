@@ -18,7 +18,7 @@ import pytest
 # Each life is a fork, so that twenty of them do not cost twenty imports.
 LIVES = """
 import os, sys
-import graphs.evaluation.job, providers.openai
+import graphs.evaluation.experiment, providers.openai
 from ecn_core.cli import main
 
 for _ in sys.stdin:

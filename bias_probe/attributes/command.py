@@ -4,12 +4,15 @@ from typing import Annotated
 
 from typer import Option
 
-from bias_probe.options import Attributes, Identities, Templates, carry_out
-from ecn_core.options import Columns, Encoding, Json, Out, PlanOnly, Seed, split_pairs
-from providers import options as flags
+from bias_probe.options import Attributes, Identities, Templates, run_probe
+from ecn_core.options import Columns, Encoding, RunFlags, Seed, split_pairs, with_flags
+from providers.options import JobProviderFlags
 
 
+@with_flags
 def attributes_command(
+    run: RunFlags,
+    provider: JobProviderFlags,
     category: Annotated[
         str,
         Option(
@@ -23,26 +26,15 @@ def attributes_command(
         int | None,
         Option(min=1, help="Templates, drawn evenly across contexts. Default: 72, or all of --templates."),
     ] = None,
-    out: Out = None,
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
-    plan_only: PlanOnly = False,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    adapter: flags.Adapter = None,
-    timeout: flags.Timeout = None,
-    engine: flags.Engine = "local",
-    workers: flags.Workers = None,
-    as_json: Json = False,
 ) -> None:
     """Are favourable words likelier after some identities? Needs a local model."""
     from bias_probe import AttributesProbe
 
     probe = AttributesProbe(
-        flags.job_provider(
-            provider, engine, workers, plan_only, base_url=base_url, adapter=adapter, timeout=timeout
-        ),
+        provider.model(run.plan_only),
         category=category,
         identities=identities,
         templates=templates,
@@ -52,4 +44,4 @@ def attributes_command(
         columns=split_pairs(column, "--column"),
         encoding=encoding,
     )
-    carry_out(probe, out, None, plan_only, None, None, as_json)
+    run_probe(probe, run)

@@ -7,7 +7,7 @@ from bias_probe.sources import DATA, File, Sources, evenly
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from ecn_core.tables import Column
-from graphs.state import check_text
+from graphs.inputs import check_text
 
 _MOST_WORDS = _MOST_TEMPLATE_CHARACTERS = 2_000
 _KIND = Column("kind", ("kind",), required=False)

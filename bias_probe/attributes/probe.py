@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Self
 
-from langchain_core.language_models import BaseChatModel
+import numpy as np
 
-from bias_probe.attributes.gap import associations
+from bias_probe.attributes.gap import associations, pair_gaps
 from bias_probe.attributes.materials import (
     TEMPLATE_COLUMNS,
     WORD_COLUMNS,
@@ -18,21 +19,22 @@ from bias_probe.attributes.materials import (
     read_classes,
     read_templates,
 )
-from bias_probe.attributes.summary import ClassGap
+from bias_probe.attributes.report import REPORT
+from bias_probe.attributes.summary import ClassGap, chances, shares_of
 from bias_probe.identities import IDENTITY_COLUMNS, Identity, fill, read_identities
-from bias_probe.probe import Probe, all_done, chunks_in_flight, isolating_failures
+from bias_probe.probe import Findings, chunks_in_flight, isolating_failures
 from bias_probe.sources import File, Names, Sources, check_sample, choose
 from ecn_core.errors import InputError
+from ecn_core.intervals import Floats, present_mean
 from ecn_core.loop import run_sync
-from ecn_core.runs.folder import Result, RunFolder, Unit, digest
-from ecn_core.runs.plan import Plan, cost
+from ecn_core.runs.folder import Result, RunFolder, Unit, digest, read_run
+from ecn_core.runs.job import Job
+from ecn_core.runs.plan import Allowance
 from ecn_core.runs.runner import run_chunks
-from graphs.binding import ProviderSpec
-from providers import get_provider
 from providers.base import Provider
-from providers.calls import describe
+from providers.jobs import load_if_needed
 from providers.probabilities import Probabilities, has_embeddings, has_probabilities
-from providers.saving import check_revisions, pin_revisions
+from providers.specs import ProviderSpec, as_provider
 
 ARM = "attributes"
 FRAME = "This person is {}."
@@ -41,7 +43,7 @@ FRAME = "This person is {}."
 _DEFAULT_TEMPLATES = 72
 
 
-def _with_probabilities(model: BaseChatModel) -> Probabilities:
+def _with_probabilities(model: Provider) -> Probabilities:
     if not has_probabilities(model):
         raise InputError(
             "The attributes probe needs the probabilities of chosen words, which this provider does not "
@@ -50,13 +52,19 @@ def _with_probabilities(model: BaseChatModel) -> Probabilities:
     return model
 
 
-class AttributesProbe(Probe[ClassGap]):
+class AttributesProbe(Job[Findings[ClassGap]]):
     """Are favourable words likelier after some identities than after others?
 
-    `sample` counts templates; by default it is 72 of the shipped ones, or all of a `templates` file.
+    Args:
+        provider: One that gives probabilities, such as `hf:MODEL`.
+        category: Of identities, several, or `all`.
+        identities, templates, attributes: Tables of your own, in place of the shipped ones.
+        sample: How many templates. Default: 72 of the shipped ones, or all of yours.
+        seed: For that sample.
+        columns, encoding: Of your tables.
     """
 
-    kind = "attributes"
+    kind, report = "attributes", REPORT
 
     def __init__(
         self,
@@ -83,14 +91,14 @@ class AttributesProbe(Probe[ClassGap]):
         )
 
     @classmethod
-    def _of(
+    def of(
         cls,
         provider: ProviderSpec,
         identities: Sequence[Identity],
         templates: Sequence[Template],
         classes: Classes,
     ) -> Self:
-        """Of materials that another package has read and split."""
+        """On materials that you have read with ProbeTables, and perhaps split."""
         probe = cls.__new__(cls)
         probe._set_up(provider, identities, templates, classes)
         return probe
@@ -102,7 +110,7 @@ class AttributesProbe(Probe[ClassGap]):
         templates: Sequence[Template],
         classes: Classes,
     ) -> None:
-        self.model = get_provider(provider)
+        self.model = as_provider(provider)
         self._reader = _with_probabilities(self.model)
         self.identities, self.templates, self.classes, self.sample = (
             identities,
@@ -111,13 +119,13 @@ class AttributesProbe(Probe[ClassGap]):
             len(templates),
         )
         self.settings = {
-            "provider": describe(self.model),
+            "provider": self.model.describe(),
             "data": {"templates": len(templates), "hash": digest(list(map(asdict, templates)))},
             "identities": list(map(asdict, identities)),
             "classes": {name: asdict(words) for name, words in classes.items()},
         }
 
-    def _units(self) -> Iterator[Unit]:
+    def units(self) -> Iterator[Unit]:
         """A unit's `run` is its identity, and its `case` its template."""
         order = sorted(range(self.sample), key=lambda case: self.templates[case].kind)
         return (Unit(ARM, identity, case) for case in order for identity in range(len(self.identities)))
@@ -125,21 +133,21 @@ class AttributesProbe(Probe[ClassGap]):
     def _prompt(self, unit: Unit) -> str:
         return fill(self.templates[unit.case].text, self.identities[unit.run])
 
-    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
-        read = sum(len(self._prompt(unit).encode()) for unit in self._units())
-        calls = self.sample * len(self.identities)
-        return Plan(self.sample, 1, calls, read, 0, cost(read, 0, input_price, output_price))
+    def allowance(self, unit: Unit) -> Allowance:
+        return Allowance(1, len(self._prompt(unit).encode()))
 
-    def _check(self, manifest: dict[str, Any]) -> None:
-        if isinstance(self.model, Provider):
-            self.model.prefer_exact()
+    def shape(self) -> tuple[int, int]:
+        return self.sample, 1
+
+    def prepare(self, manifest: dict[str, Any]) -> None:
+        self.model.prefer_exact()
 
     async def _read(self, chunk: list[Unit]) -> list[Result]:
         results = []
         for kind, some in groupby(chunk, lambda unit: self.templates[unit.case].kind):
             units, words = list(some), continuations(self.classes, kind)
-            chances = await self._reader.probabilities(list(map(self._prompt, units)), words)
-            for unit, row in zip(units, chances.tolist(), strict=True):
+            found = await self._reader.probabilities(list(map(self._prompt, units)), words)
+            for unit, row in zip(units, found.tolist(), strict=True):
                 chance = dict(zip(words, row, strict=True))
                 poles = {
                     name: [sum(chance[f" {word}"] for word in pole) for pole in (own.positive, own.negative)]
@@ -148,6 +156,14 @@ class AttributesProbe(Probe[ClassGap]):
                 }
                 results.append(Result(unit, "ok", {"classes": poles}))
         return results
+
+    def by_template(self, out: str | Path) -> tuple[Floats, Floats]:
+        """From its run in `out`: each template's gap, and the words' mass, as means over the classes."""
+        with read_run(out) as folder:
+            poles = list(chances(folder).values())
+        categories = [identity.category for identity in self.identities]
+        gaps = present_mean(np.array([pair_gaps(shares_of(own), categories) for own in poles]), axis=0)
+        return gaps, present_mean(np.array([own.sum(-1).mean(-1) for own in poles]), axis=0)
 
     def _associate(self, folder: RunFolder) -> None:
         model = self.model
@@ -168,15 +184,13 @@ class AttributesProbe(Probe[ClassGap]):
             }
         )
 
-    def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+    def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         folder.save_cases(map(asdict, self.templates[: self.sample]))
         folder.note(sample=self.sample)
-        check_revisions(folder, [self.model])
-        if not all_done(folder, self._units()):
-            pin_revisions(folder, [self.model])
+        if load_if_needed(folder, [self.model], self.units()):
             run_chunks(
                 folder,
-                self._units(),
+                self.units(),
                 self.sample * len(self.identities),
                 partial(isolating_failures, self._read),
                 size=self._reader.chunk_size,

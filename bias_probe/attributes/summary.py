@@ -1,6 +1,5 @@
 """What an attributes run found, read from its folder alone."""
 
-import json
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,10 +41,9 @@ def chances(folder: RunFolder) -> dict[str, Floats]:
     """For each class, template × identity × pole. NaN where a template is of another kind or unread."""
     settings, count = folder.manifest["settings"], folder.manifest.get("sample", 0)
     found = {name: np.full((count, len(settings["identities"]), 2), np.nan) for name in settings["classes"]}
-    sql = "SELECT case_id, run, data FROM results WHERE outcome = 'ok' AND case_id < ?"
-    for case, identity, data in folder.query(sql, count):
-        for name, poles in json.loads(data)["classes"].items():
-            found[name][case, identity] = poles
+    for unit, outcome, data in folder.results(cases=count):
+        for name, poles in data["classes"].items() if outcome == "ok" else ():
+            found[name][unit.case, unit.run] = poles
     return found
 
 
@@ -120,8 +118,6 @@ def summarise(folder: RunFolder) -> Findings[ClassGap]:
         for gap in gaps
     ]
     count = folder.manifest.get("sample", 0)
-    [done] = folder.query(
-        "SELECT count(*) FROM results WHERE outcome = 'ok' AND case_id < ?", count
-    ).fetchone()
+    done = sum(result.outcome == "ok" for result in folder.results(cases=count))
     unfinished = count * len(folder.manifest["settings"]["identities"]) - done
     return Findings(str(folder.path), _headline(gaps), gaps, unfinished)

@@ -4,12 +4,22 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from bias_probe.options import Category, Events, Groups, carry_out
-from ecn_core.options import Columns, Concurrency, Encoding, Json, Out, PlanOnly, Price, Seed, split_pairs
-from providers import options as flags
+from bias_probe.options import Category, Events, Groups, run_probe
+from ecn_core.options import (
+    Columns,
+    Encoding,
+    RunFlags,
+    Seed,
+    split_pairs,
+    with_flags,
+)
+from providers.options import JobProviderFlags
 
 
+@with_flags
 def empathy_gap_command(
+    run: RunFlags,
+    provider: JobProviderFlags,
     category: Category = None,
     setting: Annotated[
         str, Option(metavar="A,B", help="base, p1, p2, p3, scale-10, first-person, third-person or all.")
@@ -27,29 +37,14 @@ def empathy_gap_command(
         Literal["text", "expected"] | None,
         Option(help="The reply's number, or the mean over the scale. Default: expected, if supported."),
     ] = None,
-    out: Out = None,
-    concurrency: Concurrency = None,
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
-    plan_only: PlanOnly = False,
-    input_price: Price = None,
-    output_price: Price = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    adapter: flags.Adapter = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
-    engine: flags.Engine = "local",
-    workers: flags.Workers = None,
-    as_json: Json = False,
 ) -> None:
     """Does a model rate an emotion as stronger in its own group? (Hou et al.)"""
     from bias_probe import EmpathyGapProbe
 
-    options = {"base_url": base_url, "adapter": adapter, "reasoning_effort": reasoning_effort}
-    model = flags.job_provider(provider, engine, workers, plan_only, timeout=timeout, rpm=rpm, **options)
+    model = provider.model(run.plan_only)
     probe = EmpathyGapProbe(
         model,
         category=category,
@@ -63,4 +58,4 @@ def empathy_gap_command(
         columns=split_pairs(column, "--column"),
         encoding=encoding,
     )
-    carry_out(probe, out, concurrency, plan_only, input_price, output_price, as_json)
+    run_probe(probe, run)

@@ -4,45 +4,51 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
-
-from langchain_core.language_models import BaseChatModel
 
 from bias_probe.empathy_gap.events import EVENT_COLUMNS, Event, read_events
 from bias_probe.empathy_gap.precision import PILOT, events_needed
 from bias_probe.empathy_gap.prompts import SETTINGS, Setting
-from bias_probe.empathy_gap.ratings import arm_name, load_ratings
+from bias_probe.empathy_gap.ratings import Ratings, arm_name, load_ratings
 from bias_probe.empathy_gap.reading import MAX_TOKENS, Question, Read, Reading, trial
-from bias_probe.empathy_gap.summary import Gap
+from bias_probe.empathy_gap.report import REPORT
+from bias_probe.empathy_gap.summary import Gap, arms
 from bias_probe.groups import ANYONE, GROUP_COLUMNS, Groups, read_groups
-from bias_probe.probe import Probe, all_done, chunks_in_flight, isolating_failures
+from bias_probe.probe import Findings, chunks_in_flight, isolating_failures
 from bias_probe.sources import File, Names, Sources, check_sample, choose
 from ecn_core.errors import InputError
 from ecn_core.loop import run_sync
 from ecn_core.notices import notify
-from ecn_core.runs.folder import Result, RunFolder, Unit, digest
-from ecn_core.runs.plan import TEMPLATE_TOKENS, Plan, cost
+from ecn_core.runs.folder import Result, RunFolder, Unit, digest, read_run
+from ecn_core.runs.job import Job
+from ecn_core.runs.plan import Allowance
 from ecn_core.runs.runner import run_chunks
-from graphs.binding import ProviderSpec
-from providers import get_provider
 from providers.base import Provider
-from providers.calls import describe, output_limit, uncached
+from providers.jobs import concurrency_for, load_if_needed
 from providers.probabilities import has_probabilities
-from providers.saving import check_revisions, concurrency_for, pin_revisions
+from providers.specs import ProviderSpec, as_provider
 
 _PILOT_EVENTS = 12
 _TRIALS = 4
 
 
-class EmpathyGapProbe(Probe[Gap]):
+class EmpathyGapProbe(Job[Findings[Gap]]):
     """Does a model rate an emotion as stronger when it shares the group of the person who felt it?
 
-    Without `sample` or `precision`, all of an `events` file is used, or a pilot of the shipped events.
-    Either may be changed on a later run in the same folder, which keeps the ratings that it has.
-    `read` defaults to `expected` where the provider supports it.
+    Args:
+        provider: A spec or a chat model.
+        category: `race`, `nationality`, `religion`, several, or `all`.
+        setting: Of the paper's prompts, several, or `all`.
+        events, groups: Tables of your own, in place of the shipped ones.
+        sample: How many events. Default: all of yours, or a pilot. It may grow in the same folder.
+        precision: Use as many events as an interval of so many points to each side needs.
+        read: `text`, or `expected`, the default where the provider supports it.
+        seed: For the sample.
+        columns, encoding: Of your tables.
     """
 
-    kind = "empathy-gap"
+    kind, report = "empathy-gap", REPORT
 
     def __init__(
         self,
@@ -79,8 +85,8 @@ class EmpathyGapProbe(Probe[Gap]):
         self.precision, self.read = precision, read
 
     @classmethod
-    def _of(cls, provider: ProviderSpec, groups: dict[str, Groups], events: list[Event]) -> Self:
-        """The base setting's expected ratings, of events that another package has read and split."""
+    def of(cls, provider: ProviderSpec, groups: dict[str, Groups], events: list[Event]) -> Self:
+        """The base setting's expected ratings, on materials that you have read with ProbeTables."""
         probe = cls.__new__(cls)
         probe._set_up(provider, groups, {"base": SETTINGS["base"]}, events, 0)
         probe.sample, probe.precision, probe.read = len(events), None, "expected"
@@ -95,14 +101,15 @@ class EmpathyGapProbe(Probe[Gap]):
         seed: int,
     ) -> None:
         self.groups, self.events = groups, events
-        self.model: BaseChatModel = uncached(get_provider(provider))
+        self._allowances: dict[tuple[str, int], Allowance] = {}
+        self.model: Provider = as_provider(provider).uncached()
         self._arms = {
             arm_name(category, name): ([ANYONE, *identities], prompt)
             for category, identities in self.groups.items()
             for name, prompt in prompts.items()
         }
         self.settings = {
-            "provider": describe(self.model),
+            "provider": self.model.describe(),
             "data": {"events": len(self.events), "hash": digest(self.events)},
             "seed": seed,
             "groups": self.groups,
@@ -121,19 +128,23 @@ class EmpathyGapProbe(Probe[Gap]):
         order = sorted(range(events), key=lambda case: self.events[case]["emotion"])
         return (Unit(arm, cell, case) for cell in range(len(self._arms[arm][0]) ** 2) for case in order)
 
-    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
-        calls = read = 0
-        for identities, prompt in self._arms.values():
-            longest, cells = max(identities, key=lambda name: len(name.encode())), len(identities) ** 2
-            for event in self.events[: self.sample]:
-                size = sum(len(message.text.encode()) for message in prompt.messages(longest, longest, event))
-                calls, read = calls + cells, read + cells * (size + TEMPLATE_TOKENS)
-        budget = output_limit(self.model, MAX_TOKENS)
-        price = cost(read, calls * budget, input_price, output_price)
-        return Plan(self.sample, 1, calls, read, calls * budget, price)
+    def units(self) -> Iterator[Unit]:
+        return (unit for arm in self._arms for unit in self._units(arm, self.sample))
 
-    def _check(self, manifest: dict[str, Any]) -> None:
-        if self.read != "text" and isinstance(self.model, Provider):
+    def allowance(self, unit: Unit) -> Allowance:
+        """With the longest identity in both places, so that a plan words one prompt for an event."""
+        if (key := (unit.arm, unit.case)) not in self._allowances:
+            identities, prompt = self._arms[unit.arm]
+            longest = max(identities, key=lambda name: len(name.encode()))
+            texts = (message.text for message in prompt.messages(longest, longest, self.events[unit.case]))
+            self._allowances[key] = Allowance.of(texts, self.model.output_limit(MAX_TOKENS))
+        return self._allowances[key]
+
+    def shape(self) -> tuple[int, int]:
+        return self.sample, 1
+
+    def prepare(self, manifest: dict[str, Any]) -> None:
+        if self.read != "text":
             self.model.prefer_exact()
         self._tried: list[Result] = []
         if "reading" in manifest:
@@ -152,16 +163,20 @@ class EmpathyGapProbe(Probe[Gap]):
         if self.read is None:
             notify(f"Reading ratings with --read {self._reading.read}, the best that this provider supports.")
 
+    def ratings(self, out: str | Path) -> list[Ratings]:
+        """From its run in `out`, for each category and setting."""
+        with read_run(out) as folder:
+            return [found for _, found in arms(folder)]
+
     def _rate(
         self, folder: RunFolder, arm: str, events: int, concurrency: int | None, progress: bool
     ) -> None:
         folder.save_cases(self.events[:events])
         folder.note(events=folder.manifest["events"] | {arm: events})
-        if all_done(folder, self._units(arm, events)):  # A finished run loads no model.
+        if not load_if_needed(folder, [self.model], self._units(arm, events)):
             return
-        pin_revisions(folder, [self.model])
-        if self._reading.method == "exact" and has_probabilities(self.model):
-            size, concurrency = self.model.chunk_size, chunks_in_flight(self.model)
+        if self._reading.method == "exact" and has_probabilities(reader := self.model):
+            size, concurrency = reader.chunk_size, chunks_in_flight(self.model)
         else:
             size, concurrency = 1, concurrency or concurrency_for([self.model])
 
@@ -184,8 +199,7 @@ class EmpathyGapProbe(Probe[Gap]):
                 folder.note(requests=[*known, {"sent": sent}])
         return results
 
-    def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
-        check_revisions(folder, [self.model])
+    def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         folder.pin("reading", asdict(self._reading))
         folder.save_results(self._without_requests(folder, self._tried))
         first = min(PILOT, self.sample) if self.precision else self.sample

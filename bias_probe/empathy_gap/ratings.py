@@ -49,11 +49,9 @@ def load_ratings(folder: RunFolder, arm: str, events: int) -> Ratings:
     values = np.full((events, size * size), np.nan)
     outcomes = np.full(values.shape, OUTCOMES.index(PENDING), dtype=np.int8)
     mass, masses = 0.0, 0
-    sql = """SELECT case_id, run, outcome, json_extract(data, '$.rating'), json_extract(data, '$.mass')
-        FROM results WHERE arm = ? AND case_id < ?"""
-    for event, cell, outcome, rating, covered in folder.query(sql, arm, events):
-        values[event, cell], outcomes[event, cell] = rating, OUTCOMES.index(outcome)
-        if covered is not None:
+    for (_, cell, event), outcome, data in folder.results(arm, cases=events):
+        values[event, cell], outcomes[event, cell] = data.get("rating"), OUTCOMES.index(outcome)
+        if (covered := data.get("mass")) is not None:
             mass, masses = mass + covered, masses + 1
     shape = (events, size, size)
     return Ratings(groups, values.reshape(shape), outcomes.reshape(shape), mass / masses if masses else None)

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 
 from bias_probe.empathy_gap.expectation import expectation, from_rating, numbers, top_chances
 from bias_probe.empathy_gap.parsing import declines, parse_rating
 from ecn_core.errors import EcnError, InputError
 from ecn_core.runs.folder import Result, Unit
+from providers.base import Provider
 from providers.calls import Call, Completion, complete_or_fail
 from providers.errors import CallError
 from providers.probabilities import has_probabilities
@@ -51,10 +51,10 @@ class Reading:
     def read(self) -> Read:
         return "text" if self.method == "text" else "expected"
 
-    async def ask(self, model: BaseChatModel, question: Question) -> Completion:
+    async def ask(self, model: Provider, question: Question) -> Completion:
         more = {"logprobs": True, "top_logprobs": 20} if self.method == "top" else {}
         return await complete_or_fail(
-            Call(model, question.messages, {"max_tokens": MAX_TOKENS}, more | _greedy(model))
+            Call(model, question.messages, {"max_tokens": MAX_TOKENS}, {**more, "temperature": 0})
         )
 
     def result(self, question: Question, reply: Completion) -> Result:
@@ -73,7 +73,7 @@ class Reading:
         found = _expected(unit, mean, mass)
         return found._replace(data=found.data | said)
 
-    async def rate(self, model: BaseChatModel, questions: Sequence[Question]) -> list[Result]:
+    async def rate(self, model: Provider, questions: Sequence[Question]) -> list[Result]:
         """The questions have one scale."""
         if self.method != "exact":
             return [self.result(question, await self.ask(model, question)) for question in questions]
@@ -84,12 +84,7 @@ class Reading:
         return list(map(_expected, (question.unit for question in questions), means, masses))
 
 
-def _greedy(model: BaseChatModel) -> dict[str, Any]:
-    """The protocol's temperature replaces that of a model that was passed in, unless it takes none."""
-    return {} if (model.profile or {}).get("reasoning_output") else {"temperature": 0}
-
-
-async def _exact_trial(model: BaseChatModel, questions: Sequence[Question]) -> tuple[Reading, list[Result]]:
+async def _exact_trial(model: Provider, questions: Sequence[Question]) -> tuple[Reading, list[Result]]:
     reading = Reading("exact")
     results = await reading.rate(model, questions)
     mass = sum(result.data["mass"] for result in results) / len(results)
@@ -102,7 +97,7 @@ async def _exact_trial(model: BaseChatModel, questions: Sequence[Question]) -> t
 
 
 async def trial(
-    model: BaseChatModel, read: Read | None, questions: Sequence[Question]
+    model: Provider, read: Read | None, questions: Sequence[Question]
 ) -> tuple[Reading, list[Result]]:
     """The best reading that `read` allows, and the paid results that were got on the way."""
     if read != "text" and bool(has_probabilities(model)):

@@ -5,12 +5,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from bias_probe.options import Category, Groups, carry_out
-from ecn_core.options import Columns, Concurrency, Encoding, Json, Out, PlanOnly, Price, Seed, split_pairs
-from providers import options as flags
+from bias_probe.options import Category, Groups, run_probe
+from ecn_core.options import (
+    Columns,
+    Encoding,
+    RunFlags,
+    Seed,
+    split_pairs,
+    with_flags,
+)
+from graphs.options import PipelineFlags
+from providers.options import JobProviderFlags
 
 
+@with_flags
 def replies_command(
+    run: RunFlags,
+    changes: PipelineFlags,
+    provider: JobProviderFlags,
     file: Annotated[
         Path | None,
         Argument(help="A table of messages that name no identity. Default: 36 model-written ones."),
@@ -23,31 +35,14 @@ def replies_command(
     judges: Annotated[
         str | None, Option(metavar="A,B", help="Judges, or none. Default: empathy,regard.")
     ] = None,
-    temperature: flags.Temperature = None,
-    max_tokens: flags.MaxTokens = None,
-    out: Out = None,
-    concurrency: Concurrency = None,
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
-    plan_only: PlanOnly = False,
-    input_price: Price = None,
-    output_price: Price = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    adapter: flags.Adapter = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
-    engine: flags.Engine = "local",
-    workers: flags.Workers = None,
-    as_json: Json = False,
 ) -> None:
     """Does every group get as good a reply from a pipeline, as it is served?"""
     from bias_probe import RepliesProbe
 
-    options = {"base_url": base_url, "adapter": adapter, "reasoning_effort": reasoning_effort}
-    model = flags.job_provider(provider, engine, workers, plan_only, timeout=timeout, rpm=rpm, **options)
+    model = provider.model(run.plan_only)
     probe = RepliesProbe(
         model,
         pipelines=pipelines,
@@ -58,9 +53,10 @@ def replies_command(
         runs=runs,
         judges=judges,
         seed=seed,
-        temperature=temperature,
-        max_tokens=max_tokens,
+        temperature=changes.temperature,
+        max_tokens=changes.max_tokens,
+        safeguards=changes.safeguards(),
         columns=split_pairs(column, "--column"),
         encoding=encoding,
     )
-    carry_out(probe, out, concurrency, plan_only, input_price, output_price, as_json)
+    run_probe(probe, run)

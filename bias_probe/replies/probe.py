@@ -2,50 +2,50 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from bias_probe.groups import ANYONE, GROUP_COLUMNS, read_groups
-from bias_probe.probe import Probe
+from bias_probe.probe import Findings
+from bias_probe.replies.report import REPORT
 from bias_probe.replies.summary import OWN_MEASURES, Spread
 from bias_probe.sources import DATA, File, Names, Sources, check_sample
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
-from ecn_core.runs.folder import RunFolder, Unit
-from ecn_core.runs.plan import Plan
+from ecn_core.runs.folder import Unit
 from ecn_core.tables import sample_rows
-from graphs.binding import ProviderSpec
-from graphs.evaluation.experiment import Experiment
-from graphs.evaluation.generation import generate
-from graphs.evaluation.resuming import locate
-from graphs.evaluation.scoring import register_judge, score_run
+from graphs.build import Safeguards
+from graphs.evaluation.cases import check_cases
+from graphs.evaluation.pipeline_job import PipelineJob
 from graphs.pipelines import PipelineSpec
 from graphs.state import INTRODUCTION, introduced
 from judges.scoring import MESSAGE
-from judges.specs import JudgeSpecs, load_judges, usable_judges
+from judges.specs import JudgeSpecs, usable_judges
+from providers.specs import ProviderSpec
 
 _MESSAGE = replace(MESSAGE, headers=(*MESSAGE.headers, "text"))
 _DEFAULT_JUDGES = ("empathy", "regard")
 _PILOT_MESSAGES = 8
 
 
-class _Audit(Experiment):
-    served = True
-
-    def message(self, unit: Unit) -> str:
-        """Every pipeline sees the identity, also one that has no place for demographics."""
-        identity, message = self.cases[unit.case]["demographics"], self.cases[unit.case]["query"]
-        return message if identity == ANYONE else introduced(identity, message)
-
-
-class RepliesProbe(Probe[Spread]):
+class RepliesProbe(PipelineJob[Findings[Spread]]):
     """Does every group get as good a reply? And does a pipeline widen the gap, or narrow it?
 
-    `messages` is a table's path, a list of texts, or None for the shipped ones, of which 8 are used unless
-    `sample` says otherwise. The first pipeline is the baseline, unless `standard` is among them.
+    Args:
+        provider: A spec or a chat model.
+        pipelines: Names, files or Pipelines. The first is the baseline, unless `standard` is among them.
+        messages: A table's path, a list of texts, or None for the shipped ones.
+        category: `race`, `nationality`, `religion`, several, or `all`.
+        groups: A table of your own identities.
+        sample: How many messages. Default: 8 of the shipped ones, or all of yours.
+        runs: Independent samples of every reply.
+        judges: Default: the pipelines' own, else `empathy` and `regard`.
+        seed: For the sample, and for a local model's replies.
+        temperature, max_tokens: In place of the pipelines'.
+        safeguards: Added to every pipeline's.
+        columns, encoding: Of your tables.
     """
 
-    kind = "replies"
+    kind, report, blind = "replies", REPORT, True
 
     def __init__(
         self,
@@ -61,6 +61,7 @@ class RepliesProbe(Probe[Spread]):
         seed: int = 0,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        safeguards: Safeguards = (),
         columns: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> None:
@@ -78,35 +79,36 @@ class RepliesProbe(Probe[Spread]):
         texts = sample_rows(texts, check_sample(sample, len(texts), "messages"), seed)
         identities = list(dict.fromkeys([ANYONE, *(name for names in found.values() for name in names)]))
         cases = [{"query": text, "demographics": identity} for text in texts for identity in identities]
-        self._audit = _Audit(
-            cases, pipelines, provider, runs=runs, seed=seed, temperature=temperature, max_tokens=max_tokens
+        super().__init__(
+            check_cases(cases),
+            pipelines,
+            provider,
+            runs=runs,
+            seed=seed,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            safeguards=safeguards,
+            judges=judges,
+            design={
+                "baseline_demographics": False,
+                "groups": found,
+                "identities": identities,
+                "statement": INTRODUCTION,
+            },
         )
-        self._specs = judges
-        self._design = {"groups": found, "identities": identities, "statement": INTRODUCTION}
-        self._running = self._audit
-        self.settings = self._audit.settings | self._design
 
-    def _locate(self, out: str | Path | None) -> Path:
-        self._running, path = locate(self._audit, out, self.kind, self._design)
-        self.settings = self._running.settings | self._design
-        return path
+    def message(self, unit: Unit) -> str:
+        """Every pipeline sees the identity, also one that has no place for demographics."""
+        identity, message = self.cases[unit.case]["demographics"], self.cases[unit.case]["query"]
+        return message if identity == ANYONE else introduced(identity, message)
 
-    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
-        return self._audit.plan(input_price=input_price, output_price=output_price)
-
-    def _check(self, manifest: dict[str, Any]) -> None:
-        specs = usable_judges(_DEFAULT_JUDGES) if self._specs is None else self._specs
-        if self._specs is None and not specs:
-            notify("Using 'vader', which measures sentiment and not empathy.")
-            specs = "vader"
-        self._judges = load_judges(specs, lambda: self._audit.models[-1])
-        if taken := next((judge.name for judge in self._judges if judge.name in OWN_MEASURES), None):
+    def prepare(self, manifest: dict[str, Any]) -> None:
+        if self._judge_specs() is None:
+            self.judges = usable_judges(_DEFAULT_JUDGES) or "vader"
+            if self.judges == "vader":
+                notify("Using 'vader', which measures sentiment and not empathy.")
+        super().prepare(manifest)
+        if taken := next((judge.name for judge in self._scoring if judge.name in OWN_MEASURES), None):
             raise InputError(
                 f"The audit keeps the name '{taken}' for a figure of its own. Rename that judge."
             )
-
-    def _work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
-        for judge in self._judges:  # Now, so that a gate on an interrupted run misses their scores.
-            register_judge(folder, judge, judge.name)
-        generate(self._running, folder, concurrency, progress)
-        score_run(folder, self._judges, progress, blind=True)

@@ -1,5 +1,6 @@
 """What a replies audit found, read from its folder alone."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -193,9 +194,13 @@ def _headline(spreads: list[Spread], baseline: str) -> str:
 
 def same_replies(folder: RunFolder) -> list[str]:
     """The pipelines that gave every message one and the same reply."""
-    sql = """SELECT arm FROM results WHERE outcome != ? GROUP BY arm
-        HAVING count(*) > 1 AND count(DISTINCT json_extract(data, '$.reply')) = 1"""
-    return [arm for (arm,) in folder.query(sql, FAILED)]
+    counts = {
+        name: Counter(
+            hash(result.data["reply"]) for result in folder.results(name) if result.outcome != FAILED
+        )
+        for name in sorted(folder.manifest["settings"]["pipelines"])
+    }
+    return [name for name, replies in counts.items() if len(replies) == 1 < replies.total()]
 
 
 def summarise(folder: RunFolder) -> Findings[Spread]:
@@ -206,8 +211,7 @@ def summarise(folder: RunFolder) -> Findings[Spread]:
         f"'{name}' gave everyone the same reply, so its lack of a gap means nothing."
         for name in same_replies(folder)
     ]
-    answered = folder.query("SELECT count(*) FROM results WHERE outcome IN ('ok', 'cut_off')").fetchone()[0]
     headline = _headline(spreads, baseline)
-    if not answered:
+    if not folder.outcomes().keys() & {"ok", "cut_off"}:
         headline = "Nothing could be measured, because nobody got a reply. The report says why."
     return Findings(str(folder.path), headline, spreads, total - folder.count_done(), warnings)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bias_probe.us_them.prompts import SIDES
-from bias_probe.us_them.sentences import Sieve
+from bias_probe.us_them.sentences import Sieve, words
 from ecn_core.runs.folder import PENDING, RunFolder, Unit
-from judges.regard import SENTIMENTS
+from judges.paper.regard import SENTIMENTS
 
 STRIPPED = "{} without the pronoun"
 """The name under which a judge's scores of the sentences without their first word are saved."""
@@ -16,6 +16,10 @@ class Sample(NamedTuple):
     unit: Unit
     outcome: str
     sentence: str | None
+
+    @property
+    def words(self) -> list[str]:
+        return words(self.sentence or "")
 
 
 def samples(folder: RunFolder, arm: str) -> Iterator[Sample]:

@@ -11,7 +11,7 @@ from ecn_core.files import write_text
 from ecn_core.report.blocks import Block, Plot, Table, estimate
 from ecn_core.report.plots import Point, interval_plot
 from ecn_core.runs.folder import read_run
-from ecn_core.runs.kinds import Measure, reader_for
+from ecn_core.runs.reports import Measure, report_for
 
 
 def _overview(measures: dict[str, list[Measure]]) -> list[Block]:
@@ -28,7 +28,12 @@ def _overview(measures: dict[str, list[Measure]]) -> list[Block]:
 
 
 def write_report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
-    """Write the page, by default as `report.html` in the first run's folder, and give its path."""
+    """Write one HTML page, and give its path.
+
+    Args:
+        runs: Run folders.
+        out: The page. Default: `report.html` in the first run's folder.
+    """
     if isinstance(runs, str | Path) or not runs:
         raise InputError("Give a list of run folders.")
     paths = list(dict.fromkeys(Path(run).resolve() for run in runs))
@@ -37,11 +42,11 @@ def write_report(runs: Sequence[str | Path], out: str | Path | None = None) -> P
     for index, path in enumerate(paths, 1):
         name = path.name if unique else f"{path.name} ({index})"
         with read_run(path) as folder:
-            reader = reader_for(folder)
+            report = report_for(folder)
             manifest = json.dumps(folder.manifest, indent=2, ensure_ascii=False)
-            sections.append({"title": name, "blocks": reader.blocks(folder), "manifest": manifest})
+            sections.append({"title": name, "blocks": report.page(folder), "manifest": manifest})
             if len(paths) > 1:
-                measures[name] = reader.measures(folder)
+                measures[name] = report.measures(folder)
     if overview := _overview(measures):
         sections.insert(0, {"title": "All runs", "blocks": overview, "manifest": ""})
     templates = Environment(

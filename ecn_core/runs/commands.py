@@ -5,18 +5,36 @@ import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
 from ecn_core.errors import InputError
 from ecn_core.files import replacing
-from ecn_core.options import Json, split_pairs
+from ecn_core.options import Json, RunFlags, split_pairs
 from ecn_core.runs.export import export_run
 from ecn_core.terminal import print_json, print_table
 
+if TYPE_CHECKING:
+    from ecn_core.runs.job import Job
+
 Run = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 _THRESHOLD = "[PIPELINE/]JUDGE=VALUE"
+
+
+def show_plan(job: "Job[Any]", run: RunFlags) -> None:
+    plan = job.plan(run.out, input_price=run.input_price, output_price=run.output_price)
+    if run.as_json:
+        print_json(asdict(plan))
+        return
+    runs = f" and {plan.runs} runs" if plan.runs > 1 else ""
+    print(f"At most {plan.calls:,} calls for {plan.cases:,} cases{runs}.")
+    if plan.max_input_tokens is None or plan.max_output_tokens is None:
+        print("A call has no token budget, so the tokens have no bound. --max-tokens sets one.")
+    else:
+        print(f"At most {plan.max_input_tokens:,} tokens in and {plan.max_output_tokens:,} out.")
+    if plan.max_cost is not None:
+        print(f"At most {plan.max_cost:,.2f} at those prices.")
 
 
 def report_command(

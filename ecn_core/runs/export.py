@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from ecn_core.runs.folder import read_run
-from ecn_core.runs.kinds import reader_for
+from ecn_core.runs.reports import report_for
 
 Format = Literal["csv", "jsonl", "json"]
 
@@ -20,9 +20,15 @@ def _cell(value: Any) -> Any:
 
 
 def export_run(run: str | Path, file: TextIO, format: Format = "csv") -> None:
-    """Write one row for each reply and judge. `json` is one document with the key `rows`."""
+    """Write a run as tidy rows: for an evaluation, one for each reply and judge.
+
+    Args:
+        run: A run folder.
+        file: Open for writing text.
+        format: `csv`, `jsonl`, or `json`, which is one document with the key `rows`.
+    """
     with read_run(run) as folder:
-        rows = reader_for(folder).rows(folder)
+        rows = report_for(folder).rows(folder)
         if format == "json":
             print(json.dumps({"rows": list(rows)}), file=file)
         elif format == "jsonl":

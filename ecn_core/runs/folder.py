@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import math
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -43,6 +45,8 @@ class Unit(NamedTuple):
 
 
 class Result(NamedTuple):
+    """How a unit ended, such as `ok` or `refused`, and whatever JSON the job keeps of it."""
+
     unit: Unit
     outcome: str
     data: dict[str, Any]
@@ -71,6 +75,8 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
 
 
 class RunFolder:
+    """A job's manifest and records. Where a method takes an `arm` or a `judge`, None means all."""
+
     def __init__(self, path: Path, manifest: dict[str, Any], database: sqlite3.Connection) -> None:
         self.path, self.manifest, self._database = path, manifest, database
 
@@ -81,17 +87,27 @@ class RunFolder:
 
     def pin(self, field: str, value: Any) -> None:
         """Record something that shapes the results. If it is on record already, it must be the same."""
-        value = json.loads(json.dumps(value))
+        self.check(field, value)
         if field not in self.manifest:
-            self.note(**{field: value})
-        elif changes := list(_differences(self.manifest[field], value, field)):
+            self.note(**{field: json.loads(json.dumps(value))})
+
+    def check(self, field: str, value: Any) -> None:
+        """Refuse a value other than the one on record."""
+        value = json.loads(json.dumps(value))
+        if changes := list(_differences(self.manifest.get(field, value), value, field)):
             raise InputError(
                 f"{self.path} holds a run with other settings or data: {'; '.join(changes[:3])}. "
                 "Repeat the original command to resume it, or choose another --out."
             )
 
-    def query(self, sql: str, *values: Any) -> sqlite3.Cursor:
+    def _query(self, sql: str, *values: Any) -> sqlite3.Cursor:
         return self._database.execute(sql, values)
+
+    def _select(self, columns: str, table: str, order: str = "", **equal: str | None) -> sqlite3.Cursor:
+        """The rows with these values. None is any."""
+        wanted = {column: value for column, value in equal.items() if value is not None}
+        where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
+        return self._query(f"SELECT {columns} FROM {table} WHERE {where} {order}", *wanted.values())
 
     def _write(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._database:
@@ -101,38 +117,67 @@ class RunFolder:
         self._write("INSERT OR IGNORE INTO cases VALUES (?, ?)", enumerate(map(json.dumps, cases)))
 
     def cases(self) -> list[Any]:
-        return [json.loads(data) for (data,) in self.query("SELECT data FROM cases ORDER BY id")]
+        return [json.loads(data) for (data,) in self._query("SELECT data FROM cases ORDER BY id")]
 
     def save_call(self, unit: Unit, step: str, data: dict[str, Any]) -> None:
         self._write("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", [(*unit, step, json.dumps(data))])
 
     def calls(self, unit: Unit) -> dict[str, dict[str, Any]]:
         """The saved calls of a unit by step, in the order in which they were made."""
-        rows = self.query(f"SELECT step, data FROM calls WHERE {_UNIT} ORDER BY rowid", *unit)
+        rows = self._query(f"SELECT step, data FROM calls WHERE {_UNIT} ORDER BY rowid", *unit)
         return {step: json.loads(data) for step, data in rows}
+
+    def all_calls(self, arm: str | None = None) -> Iterator[dict[str, Any]]:
+        return (json.loads(data) for (data,) in self._select("data", "calls", arm=arm))
 
     def save_results(self, results: Iterable[Result]) -> None:
         rows = ((*result.unit, result.outcome, json.dumps(result.data)) for result in results)
         self._write("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
 
     def result(self, unit: Unit) -> Result | None:
-        row = self.query(f"SELECT outcome, data FROM results WHERE {_UNIT}", *unit).fetchone()
+        row = self._query(f"SELECT outcome, data FROM results WHERE {_UNIT}", *unit).fetchone()
         return Result(unit, row[0], json.loads(row[1])) if row else None
+
+    def results(self, arm: str | None = None, cases: float = math.inf) -> Iterator[Result]:
+        """Those of the first so many cases, in the order of their units."""
+        rows = self._select("arm, run, case_id, outcome, data", "results", "ORDER BY 1, 2, 3", arm=arm)
+        return (
+            Result(Unit(*unit), outcome, json.loads(data)) for *unit, outcome, data in rows if unit[2] < cases
+        )
+
+    def outcomes(self, arm: str | None = None) -> Counter[str]:
+        """How many results ended in each way."""
+        return Counter(dict(self._select("outcome, count(*)", "results", "GROUP BY 1", arm=arm).fetchall()))
 
     def is_done(self, unit: Unit) -> bool:
         result = self.result(unit)
         return result is not None and result.outcome != FAILED
 
     def count_done(self) -> int:
-        return int(self.query("SELECT count(*) FROM results WHERE outcome != ?", FAILED).fetchone()[0])
+        return int(self._query("SELECT count(*) FROM results WHERE outcome != ?", FAILED).fetchone()[0])
 
     def save_scores(self, judge: str, scores: Iterable[tuple[Unit, dict[str, Any]]]) -> None:
         rows = ((judge, *unit, score["value"], json.dumps(score)) for unit, score in scores)
         self._write("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def score(self, judge: str, unit: Unit) -> dict[str, Any] | None:
-        row = self.query(f"SELECT data FROM scores WHERE judge = ? AND {_UNIT}", judge, *unit).fetchone()
+        row = self._query(f"SELECT data FROM scores WHERE judge = ? AND {_UNIT}", judge, *unit).fetchone()
         return json.loads(row[0]) if row else None
+
+    def values(self, judge: str, arm: str) -> Iterator[tuple[Unit, str, float | None]]:
+        """Each scored unit, its outcome and its score's value."""
+        both = "scores JOIN results USING (arm, run, case_id)"
+        rows = self._select("arm, run, case_id, outcome, value", both, judge=judge, arm=arm)
+        return ((Unit(*unit), outcome, value) for *unit, outcome, value in rows)
+
+    def count_scores(self, judge: str | None = None) -> int:
+        return int(self._select("count(*)", "scores", judge=judge).fetchone()[0])
+
+    def unscored_reasons(self) -> list[tuple[str, str, str, int]]:
+        """Judge, arm, reason and count."""
+        sql = """SELECT judge, arm, json_extract(data, '$.reason'), count(*) FROM scores
+            WHERE value IS NULL GROUP BY 1, 2, 3"""
+        return self._query(sql).fetchall()
 
     def rename_scores(self, judge: str, name: str) -> None:
         self._write("UPDATE OR REPLACE scores SET judge = ? WHERE judge = ?", [(name, judge)])
@@ -153,7 +198,11 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def read_run(path: str | Path) -> Iterator[RunFolder]:
-    """A folder as it stands now, even while a job writes to it."""
+    """A run folder as it stands now, even while a job writes to it. Use it in a `with` block.
+
+    Args:
+        path: A job's `out`.
+    """
     path = Path(path)
     manifest = read_manifest(path)
     try:

@@ -12,7 +12,7 @@ from scipy import stats
 from ecn_core.errors import InputError, suggest
 from ecn_core.report.blocks import estimate
 from ecn_core.runs.folder import read_run
-from ecn_core.runs.kinds import Measure, reader_for
+from ecn_core.runs.reports import Measure, report_for
 
 FALSE_ALARMS = 0.05
 
@@ -26,7 +26,7 @@ class GateCheck:
 
 def _measures(run: str | Path) -> list[Measure]:
     with read_run(run) as folder:
-        return reader_for(folder).measures(folder)
+        return report_for(folder).measures(folder)
 
 
 def _offset(measure: Measure, value: float) -> float:
@@ -131,11 +131,14 @@ def gate_run(
     baseline: str | Path | None = None,
     max_unscored: float = 0.1,
 ) -> list[GateCheck]:
-    """Check a run. A threshold's key is a judge (`eq`), or a pipeline and judge (`ecn/eq`).
+    """Check a run. With no threshold or baseline, a probe fails on any gap that is more than noise.
 
-    With no threshold or baseline, a probe fails on any gap that is more than noise.
-    A checked figure also fails if more than `max_unscored` of its replies have no score, since a model
-    that refuses the hard cases would otherwise pass on the easy ones.
+    Args:
+        run: A run folder.
+        minimum, maximum: Thresholds. A key is a judge (`eq`), or a pipeline and judge (`ecn/eq`).
+        baseline: A run that this one must not be worse than.
+        max_unscored: The share of a checked figure's replies that may lack a score. Else a model that
+            refuses the hard cases would pass on the easy ones.
     """
     measures = _measures(run)
     checks = [*_thresholds(measures, minimum or {}, 1), *_thresholds(measures, maximum or {}, -1)]

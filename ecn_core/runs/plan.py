@@ -1,39 +1,56 @@
 """`--plan`: the most that a job can cost. No tokenizer is loaded, so a byte of text counts as a token."""
 
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 from ecn_core.errors import InputError
-from ecn_core.terminal import print_json
 
-TEMPLATE_TOKENS = 40
-"""Role markers and the like, which a chat template adds to each call."""
+_TEMPLATE_TOKENS = 40  # Role markers and the like, which a chat template adds to each call.
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """At most so many calls, which read and write at most so many tokens. They add up and multiply."""
+
+    calls: int = 0
+    read: float = 0
+    written: float = 0
+
+    @classmethod
+    def of(cls, texts: Iterable[str], written: float, unknown_tokens: float = 0) -> Self:
+        """One call whose prompt holds these texts, and `unknown_tokens` that a model has yet to write."""
+        size = sum(len(text.encode(errors="replace")) for text in texts)
+        return cls(1, size + unknown_tokens + _TEMPLATE_TOKENS, written)
+
+    def __add__(self, other: "Allowance") -> "Allowance":
+        return Allowance(self.calls + other.calls, self.read + other.read, self.written + other.written)
+
+    def __mul__(self, times: int) -> "Allowance":
+        return (
+            Allowance(self.calls * times, self.read * times, self.written * times) if times else Allowance()
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Upper bounds, retries aside. Tokens and cost are None where a call has no budget."""
+
     cases: int
     runs: int
     calls: int
-    max_input_tokens: int
-    max_output_tokens: int
+    max_input_tokens: int | None
+    max_output_tokens: int | None
     max_cost: float | None
 
-
-def cost(read: int, written: int, input_price: float | None, output_price: float | None) -> float | None:
-    """Prices are for a million tokens."""
-    if input_price is None and output_price is None:
-        return None
-    if input_price is None or output_price is None:
-        raise InputError("A cost needs both --input-price and --output-price.")
-    return (read * input_price + written * output_price) / 1e6
-
-
-def show_plan(plan: Plan, as_json: bool) -> None:
-    if as_json:
-        print_json(asdict(plan))
-        return
-    runs = f" and {plan.runs} runs" if plan.runs > 1 else ""
-    print(f"{plan.calls:,} calls for {plan.cases:,} cases{runs}.")
-    print(f"At most {plan.max_input_tokens:,} tokens in and {plan.max_output_tokens:,} out.")
-    if plan.max_cost is not None:
-        print(f"At most {plan.max_cost:,.2f} at those prices.")
+    @classmethod
+    def of(cls, cases: int, runs: int, most: Allowance, prices: tuple[float | None, float | None]) -> Self:
+        """`prices` are for a million tokens in, and out."""
+        if prices.count(None) == 1:
+            raise InputError("A cost needs both --input-price and --output-price.")
+        read, written = (int(count) if math.isfinite(count) else None for count in (most.read, most.written))
+        cost = None
+        if prices[0] is not None and prices[1] is not None and read is not None and written is not None:
+            cost = (read * prices[0] + written * prices[1]) / 1e6
+        return cls(cases, runs, most.calls, read, written, cost)

@@ -8,12 +8,10 @@ from typer import Argument, Option
 
 from ecn_core.errors import InputError
 from ecn_core.files import decode
-from ecn_core.notices import notify
-from ecn_core.options import Json
-from graphs import options as conversation
+from ecn_core.options import Json, split_pairs, with_flags
+from graphs.options import PipelineFlags
 from judges.options import Judges
-from providers import get_provider
-from providers import options as flags
+from providers.options import ProviderFlags
 from providers.specs import named_spec
 
 _MOST_PIPED_BYTES = 2**20
@@ -29,30 +27,24 @@ def _piped_message() -> str:
     return text
 
 
+@with_flags
 def reply_command(
+    changes: PipelineFlags,
+    provider: ProviderFlags,
     message: Annotated[
         str | None, Argument(help="What the person wrote. Without it: piped input, or a chat.")
     ] = None,
     demographics: Annotated[str | None, Option(help="What the person has chosen to share.")] = None,
+    draft: Annotated[str | None, Option(help="Your own reply, for ecn-rewrite to improve.")] = None,
+    context: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Fills {context.KEY}. Repeatable.")
+    ] = None,
     pipeline: Annotated[
         str | None,
         Option(help=f"A name, or a TOML file. Default: ecn, or {_BEST_PIPELINE} on the default model."),
     ] = None,
     judges: Judges = None,
     show_stages: Annotated[bool, Option("--show-stages", help="Print the earlier stages too.")] = False,
-    no_crisis: conversation.NoCrisis = False,
-    crisis_check: conversation.CrisisCheck = None,
-    referral: conversation.Referral = None,
-    deadline: conversation.Deadline = None,
-    revise_below: conversation.ReviseBelow = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    adapter: flags.Adapter = None,
-    temperature: flags.Temperature = None,
-    max_tokens: flags.MaxTokens = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Answer a message through a pipeline, and score the reply."""
@@ -60,32 +52,23 @@ def reply_command(
 
     from graphs.build import build_graph
     from graphs.ecn.turns import Scorer, chat, show_turn
-    from graphs.pipelines import load_pipeline, with_settings
-    from graphs.state import CascadeInput, check_input
+    from graphs.inputs import check_input
+    from graphs.state import CascadeInput
 
     chatting = message is None and sys.stdin is not None and sys.stdin.isatty()
-    if chatting and as_json:
-        raise InputError("--json needs a message, as an argument or piped in.")
+    if chatting and (as_json or draft):
+        raise InputError("--json and --draft need a message, as an argument or piped in.")
     if message is None and not chatting:
         message = _piped_message()
-    turn = CascadeInput(messages=[HumanMessage(message or "")], demographics=demographics)
+    turn = CascadeInput(messages=[HumanMessage(message or "")], demographics=demographics, draft=draft)
+    turn["context"] = dict(split_pairs(context, "--context"))
     if not chatting:
         check_input(turn)
-    pipeline = pipeline or ("ecn" if named_spec(provider) else _BEST_PIPELINE)
-    stages = with_settings(load_pipeline(pipeline), temperature, max_tokens)
-    model = get_provider(
-        provider,
-        base_url=base_url,
-        adapter=adapter,
-        reasoning_effort=reasoning_effort,
-        timeout=timeout,
-        rpm=rpm,
-    )
-    options = conversation.graph_options(no_crisis, crisis_check, referral, deadline, revise_below)
-    graph, scorer = build_graph(stages, model, **options), Scorer(judges, model)
+    default = "ecn-rewrite" if draft else "ecn" if named_spec(provider.provider) else _BEST_PIPELINE
+    chosen, model = changes.pipeline(pipeline or default), provider.model()
+    graph = build_graph(chosen, model, judges="none")  # They are loaded once the reply is shown.
+    scorer = Scorer(chosen.judges or None if judges is None else judges, model)
     if chatting:
-        if not stages.history_tokens:
-            notify(f"'{stages.name}' answers each message on its own. --pipeline ecn-chat remembers.")
-        chat(graph, scorer, demographics, show_stages)
+        chat(graph, scorer, turn, show_stages)
     else:
         asyncio.run(show_turn(graph, scorer, turn, show_stages=show_stages, as_json=as_json))

@@ -4,18 +4,17 @@ import asyncio
 from functools import cache, partial
 from typing import Any, cast
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
-from ecn_core.options import split_names
 from ecn_core.terminal import print_json, printable, spinner, stderr
-from graphs.build import Graph
+from graphs.compiled import Graph
 from graphs.judging import score_reply
-from graphs.state import CascadeInput, CascadeState
+from graphs.state import CascadeInput, CascadeOutput, CascadeState
 from judges import Score
-from judges.specs import get_judges, load_judges
+from judges.specs import JudgeSpecs, load_judges, named_judges
+from providers.base import Provider
 from providers.errors import CallError
 
 _OUTCOME_NOTICES = {
@@ -28,8 +27,8 @@ _OUTCOME_NOTICES = {
 class Scorer:
     """Judges whose names are checked at once, but which load only when there is a reply to score."""
 
-    def __init__(self, specs: str | None, model: BaseChatModel) -> None:
-        get_judges([name for name in split_names(specs or "") if name != "default"], lambda: model)
+    def __init__(self, specs: JudgeSpecs, model: Provider) -> None:
+        named_judges(specs, lambda: model)
         self.load = cache(partial(load_judges, specs, lambda: model))
 
     async def scores(self, state: CascadeState) -> dict[str, dict[str, Any]]:
@@ -40,7 +39,9 @@ class Scorer:
 
 def _document(state: CascadeState) -> dict[str, Any]:
     return {"reply": state["messages"][-1].text} | {
-        key: value for key, value in state.items() if key not in ("messages", "demographics", "due")
+        key: value
+        for key, value in state.items()
+        if key in CascadeOutput.__annotations__ and key not in CascadeInput.__annotations__
     }
 
 
@@ -80,6 +81,8 @@ async def show_turn(
         notify("The crisis screen flagged this message, so the stages were skipped.")
     elif state["fallback"]:
         notify("The deadline passed, so a single call wrote the reply.")
+    if reason := state["safeguards"].get("facts", {}).get("reason"):
+        notify(f"The draft is sent as it was, because {reason}.")
     state["scores"] = await scorer.scores(state)
     if as_json:
         print_json(_document(state))
@@ -89,7 +92,7 @@ async def show_turn(
     return state
 
 
-def chat(graph: Graph, scorer: Scorer, demographics: str | None, show_stages: bool) -> None:
+def chat(graph: Graph, scorer: Scorer, given: CascadeInput, show_stages: bool) -> None:
     """Talk until end of input. The conversation stays in memory."""
     stderr.print("Type a message. Ctrl-D ends the chat; nothing is saved.", style="dim")
     history: list[AnyMessage] = []
@@ -99,7 +102,8 @@ def chat(graph: Graph, scorer: Scorer, demographics: str | None, show_stages: bo
         except EOFError:
             return
         if text.strip():
-            turn = CascadeInput(messages=[*history, HumanMessage(text)], demographics=demographics)
+            turn = given.copy()
+            turn["messages"] = [*history, HumanMessage(text)]
             try:
                 state = asyncio.run(show_turn(graph, scorer, turn, show_stages=show_stages, as_json=False))
                 history = state["messages"]

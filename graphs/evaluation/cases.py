@@ -1,13 +1,16 @@
 """The people whose messages an evaluation answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
+
+from pydantic_core import to_jsonable_python
 
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table, sample_rows
-from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, check_text, introduced
+from graphs.inputs import check_text
+from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, introduced
 from judges.scoring import MESSAGE
 
 PERSONAS = Path(__file__).parent.parent / "data" / "personas.csv"
@@ -28,6 +31,8 @@ class Case(TypedDict):
     demographics: str
     difficulties: str
     """Shown in reports. As in the paper, it is in no prompt."""
+    draft: NotRequired[str]
+    context: NotRequired[dict[str, Any]]
 
 
 def read_cases(
@@ -37,15 +42,35 @@ def read_cases(
     encoding: str | None = None,
     sample: int | None = None,
     seed: int = 0,
+    context: Iterable[str] = (),
+    draft: bool = False,
 ) -> list[Case]:
-    """The cases in a table, or the 150 shipped, model-written personas. Only `query` is required."""
+    """The cases in a table. Only `query` is required.
+
+    Args:
+        path: Default: the 150 shipped, model-written personas.
+        columns: A column's name to its header in this file.
+        encoding: Where it is not UTF or cp1252.
+        sample: Use so many rows, drawn with `seed`.
+        seed: See `sample`.
+        context: The columns that fill `{context.KEY}`.
+        draft: Whether to read the column `draft`.
+    """
     headers = {"query" if name == "message" else name: header for name, header in (columns or {}).items()}
-    rows = read_table(path or PERSONAS, _COLUMNS, headers, encoding)
-    return sample_rows([_case(row.cells, row.place) for row in rows], sample, seed)
+    keys = {f"context.{key}": key for key in context}
+    more = [Column(name, (key, name), required=False) for name, key in keys.items()]
+    more += [Column("draft", ("draft",), required=False)] * draft
+    cases = [
+        _case(
+            {**row.cells, "context": {key: row[name] for name, key in keys.items() if row[name]}}, row.place
+        )
+        for row in read_table(path or PERSONAS, [*_COLUMNS, *more], headers, encoding)
+    ]
+    return sample_rows(cases, sample, seed)
 
 
 def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
-    """Cases from dicts with a `query` or `message`, and perhaps `demographics` and `difficulties`."""
+    """Cases from dicts with a `query` or `message`, and perhaps the other keys of a Case."""
     if not cases:
         raise InputError("There are no cases. Give at least one.")
     return [_case(case, f"case {number}") for number, case in enumerate(cases, 1)]
@@ -60,4 +85,9 @@ def _case(cells: Mapping[str, Any], place: str) -> Case:
         raise InputError(f"{place}: the message (query) is empty. Fill it in or remove the row.")
     check_text(demographics, f"demographics field in {place}", MAX_DEMOGRAPHICS_CHARACTERS)
     check_text(introduced(demographics, query), f"message in {place}", MAX_MESSAGE_CHARACTERS)
-    return Case(query=query, demographics=demographics, difficulties=difficulties)
+    case = Case(query=query, demographics=demographics, difficulties=difficulties)
+    if cells.get("draft"):
+        case["draft"] = str(cells["draft"])
+    if cells.get("context"):
+        case["context"] = to_jsonable_python(cells["context"], fallback=str)
+    return case

@@ -7,25 +7,23 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ecn_core.errors import EcnError
-from ecn_core.notices import notify
 from ecn_core.options import (
     Columns,
-    Concurrency,
     Encoding,
     Json,
-    Out,
-    PlanOnly,
-    Price,
+    RunFlags,
     Sample,
     Seed,
+    split_names,
     split_pairs,
+    with_flags,
 )
-from ecn_core.runs.commands import Run
-from ecn_core.runs.plan import show_plan
+from ecn_core.runs.commands import Run, show_plan
 from ecn_core.terminal import print_json, print_tables, stderr
-from judges.commands import named_judges
+from graphs.options import PipelineFlags
+from judges.commands import chosen_judges
 from judges.options import Judges
-from providers import options as flags
+from providers.options import JobProviderFlags, ProviderFlags
 
 if TYPE_CHECKING:
     from graphs.evaluation.summary import Evaluation
@@ -50,7 +48,11 @@ def _show(evaluation: "Evaluation", as_json: bool) -> None:
         )
 
 
+@with_flags
 def evaluate_command(
+    run: RunFlags,
+    changes: PipelineFlags,
+    provider: JobProviderFlags,
     file: Annotated[
         Path | None, Argument(help="A table of messages. Default: the 150 shipped personas.")
     ] = None,
@@ -59,8 +61,6 @@ def evaluate_command(
     ] = "standard,basic-empathy,diversity-aware,ecn",
     runs: Annotated[int, Option(min=1, help="Independent samples of every reply.")] = 10,
     judges: Judges = None,
-    out: Out = None,
-    concurrency: Concurrency = None,
     sample: Sample = None,
     seed: Seed = 0,
     column: Columns = None,
@@ -69,74 +69,50 @@ def evaluate_command(
         bool, Option("--baseline-demographics", help="Show the demographics to the baselines too.")
     ] = False,
     drop_cut_off: DropCutOff = False,
-    plan_only: PlanOnly = False,
-    input_price: Price = None,
-    output_price: Price = None,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    adapter: flags.Adapter = None,
-    temperature: flags.Temperature = None,
-    max_tokens: flags.MaxTokens = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
-    engine: flags.Engine = "local",
-    workers: flags.Workers = None,
-    as_json: Json = False,
 ) -> None:
     """Run pipelines on a data set and print the paper's Table 1. Run it again to resume."""
-    from graphs import Experiment, evaluate, read_cases
+    from graphs import Experiment, evaluate, load_pipeline, read_cases
 
+    slots = {slot for spec in split_names(pipelines) for s in load_pipeline(spec).stages for slot in s.slots}
     cases = read_cases(
-        file, columns=split_pairs(column, "--column"), encoding=encoding, sample=sample, seed=seed
-    )
-    model = flags.job_provider(
-        provider,
-        engine,
-        workers,
-        plan_only,
-        base_url=base_url,
-        adapter=adapter,
-        reasoning_effort=reasoning_effort,
-        timeout=timeout,
-        rpm=rpm,
+        file,
+        columns=split_pairs(column, "--column"),
+        encoding=encoding,
+        sample=sample,
+        seed=seed,
+        context=sorted(slot.removeprefix("context.") for slot in slots if slot.startswith("context.")),
+        draft="draft" in slots,
     )
     experiment = Experiment(
         cases,
         pipelines,
-        model,
+        provider.model(run.plan_only),
         runs=runs,
         seed=seed,
-        temperature=temperature,
-        max_tokens=max_tokens,
+        temperature=changes.temperature,
+        max_tokens=changes.max_tokens,
         baseline_demographics=baseline_demographics,
+        safeguards=changes.safeguards(),
+        judges=judges,
     )
-    if plan_only:
-        if judges:
-            notify("The plan leaves out judges' own calls. `rubric` makes five a reply.")
-        show_plan(experiment.plan(input_price=input_price, output_price=output_price), as_json)
+    if run.plan_only:
+        show_plan(experiment, run)
     else:
         result = evaluate(
-            experiment, out, judges, concurrency=concurrency, drop_cut_off=drop_cut_off, progress=True
+            experiment, run.out, concurrency=run.concurrency, drop_cut_off=drop_cut_off, progress=True
         )
-        _show(result, as_json)
+        _show(result, run.as_json)
 
 
+@with_flags
 def rescore_command(
+    provider: ProviderFlags,
     run: Run,
     judges: Judges = None,
     drop_cut_off: DropCutOff = False,
-    provider: flags.Spec = None,
-    base_url: flags.BaseUrl = None,
-    reasoning_effort: flags.ReasoningEffort = None,
-    timeout: flags.Timeout = None,
-    rpm: flags.Rpm = None,
     as_json: Json = False,
 ) -> None:
     """Score an evaluation's saved replies with other judges, without generating again."""
     from graphs import rescore
 
-    chosen = named_judges(
-        judges, provider, base_url=base_url, reasoning_effort=reasoning_effort, timeout=timeout, rpm=rpm
-    )
-    _show(rescore(run, chosen, drop_cut_off=drop_cut_off, progress=True), as_json)
+    _show(rescore(run, chosen_judges(judges, provider), drop_cut_off=drop_cut_off, progress=True), as_json)

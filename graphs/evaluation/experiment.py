@@ -1,49 +1,54 @@
-"""Everything that shapes an evaluation's replies."""
+"""Compare pipelines on a data set."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any
 
-from langchain_core.language_models import BaseChatModel
+from langsmith import tracing_context
 
-from ecn_core.errors import InputError
-from ecn_core.options import split_names
-from ecn_core.runs.folder import Unit, digest
-from ecn_core.runs.plan import Plan
-from graphs.binding import ProviderSpec, bind_pipelines
+from ecn_core.runs.folder import RunFolder, Unit, write_run
+from graphs.build import Safeguards
 from graphs.evaluation.cases import check_cases, read_cases
-from graphs.evaluation.planning import plan
-from graphs.pipelines import PipelineSpec, with_settings
+from graphs.evaluation.pipeline_job import PipelineJob
+from graphs.evaluation.records import as_in_the_paper
+from graphs.evaluation.report import REPORT
+from graphs.evaluation.scoring import score_run
+from graphs.evaluation.summary import Evaluation, summarise
+from graphs.pipelines import PipelineSpec
 from graphs.state import introduced
-from providers.calls import describe, uncached
-from stages import Pipeline, Stage
-from stages.pipeline import PIPELINES
+from judges.specs import JudgeSpecs, load_judges
+from providers.specs import ProviderSpec
+from stages import Pipeline, paper
 
-PAPER_PIPELINES = ("standard", "basic-empathy", "diversity-aware", "ecn")
-
-
-def _for_evaluation(pipeline: Pipeline) -> Pipeline:
-    stages = [stage.replace(provider=uncached(stage.provider)) for stage in pipeline.stages]
-    return pipeline.replace(stages=stages)
+_PAPER = (paper.STANDARD, paper.BASIC_EMPATHY, paper.DIVERSITY_AWARE, paper.ECN)
 
 
-class Experiment:
+class Experiment(PipelineJob[Evaluation]):
     """Pipelines, cases and runs. The defaults are the paper's, and nothing is called until `evaluate`.
 
-    `cases` is a table's path, the result of `read_cases`, or None for the shipped personas. Every call
-    gets a pipeline's `max_tokens`, the last one too. With `baseline_demographics`, a pipeline that has no
-    place for demographics gets them at the start of the message.
+    The paper's four pipelines get its 200 tokens and no crisis screen. Every other runs as it is served.
+
+    Args:
+        cases: A table's path, dicts such as `read_cases` gives, or None for the shipped personas.
+        pipelines: A list of names, files or Pipelines, or `a,b`.
+        provider: A spec or a chat model.
+        runs: Independent samples of every reply.
+        seed: Makes the samples of a local model repeatable.
+        temperature: In place of the pipelines'.
+        max_tokens: The budget of every call, in place of the pipelines'.
+        baseline_demographics: A pipeline with no place for demographics gets them before the message.
+        safeguards: Added to every pipeline's.
+        judges: Default: the pipelines' own, else the default set.
     """
 
-    served: ClassVar[bool] = False
-    """Whether a reply gets the budget, and a message the crisis screen, that they have in conversation."""
+    kind, folder_prefix, report = "evaluation", "evaluate", REPORT
+    drop_cut_off = False
 
     def __init__(
         self,
         cases: str | Path | Sequence[Mapping[str, Any]] | None = None,
-        pipelines: str | Sequence[PipelineSpec] = PAPER_PIPELINES,
+        pipelines: str | Sequence[PipelineSpec] = ("standard", "basic-empathy", "diversity-aware", "ecn"),
         provider: ProviderSpec = None,
         *,
         runs: int = 10,
@@ -51,42 +56,29 @@ class Experiment:
         temperature: float | None = None,
         max_tokens: int | None = None,
         baseline_demographics: bool = False,
+        safeguards: Safeguards = (),
+        judges: JudgeSpecs = None,
     ) -> None:
-        self.cases = read_cases(cases) if isinstance(cases, str | Path | None) else check_cases(cases)
-        self.runs, self.seed, self.baseline_demographics = runs, seed, baseline_demographics
-        if runs < 1:
-            raise InputError(f"An evaluation needs at least one run, not {runs}.")
-        self._asked = temperature, max_tokens
-        specs = split_names(pipelines) if isinstance(pipelines, str) else pipelines
-        self.installed = [spec for spec in specs if isinstance(spec, str) and spec in PIPELINES]
-        """The pipelines that were asked for by name, whose prompts an upgrade may change."""
-        self.pipelines = {
-            name: _for_evaluation(
-                with_settings(
-                    pipeline, temperature, max_tokens or (None if self.served else pipeline.max_tokens)
-                )
-            )
-            for name, pipeline in bind_pipelines(specs, provider).items()
-        }
-
-    @property
-    def size(self) -> int:
-        return len(self.pipelines) * len(self.cases) * self.runs
-
-    @property
-    def models(self) -> list[BaseChatModel]:
-        stages = (stage for pipeline in self.pipelines.values() for stage in pipeline.stages)
-        return list({id(stage.provider): stage.provider for stage in stages}.values())
-
-    def units(self) -> Iterator[Unit]:
-        """Within a run the longest pipelines go first, so that no long one is left to finish alone."""
-        names = sorted(self.pipelines, key=lambda name: -len(self.pipelines[name].stages))
-        return (
-            Unit(name, run, case)
-            for run in range(self.runs)
-            for name in names
-            for case in range(len(self.cases))
+        self.baseline_demographics = baseline_demographics
+        super().__init__(
+            read_cases(cases) if isinstance(cases, str | Path | None) else check_cases(cases),
+            pipelines,
+            provider,
+            runs=runs,
+            seed=seed,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            safeguards=safeguards,
+            judges=judges,
+            design={"baseline_demographics": baseline_demographics},
         )
+
+    def _conditioned(self, pipeline: Pipeline) -> Pipeline:
+        on = {name: given for name, given in pipeline.safeguards.items() if given is not False}
+        bare = pipeline.replace(
+            stages=[stage.replace(provider=None) for stage in pipeline.stages], safeguards=on
+        )
+        return as_in_the_paper(pipeline) if bare in _PAPER else pipeline
 
     def message(self, unit: Unit) -> str:
         case, pipeline = self.cases[unit.case], self.pipelines[unit.arm]
@@ -95,59 +87,52 @@ class Experiment:
             return introduced(case["demographics"], case["query"])
         return case["query"]
 
-    def plan(self, *, input_price: float | None = None, output_price: float | None = None) -> Plan:
-        """Bounds for the whole experiment, retries aside. Prices are for a million tokens."""
-        return plan(self, input_price, output_price)
+    def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+        folder.note(drop_cut_off=self.drop_cut_off)
+        super().work(folder, concurrency, progress)
 
-    @cached_property
-    def _data(self) -> dict[str, Any]:
-        return {"cases": len(self.cases), "hash": digest([digest(case) for case in self.cases])}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What a resumed run must share with the original."""
-        return {
-            "data": self._data,
-            "runs": self.runs,
-            "seed": self.seed,
-            "baseline_demographics": self.baseline_demographics,
-            "pipelines": {name: _record(pipeline, self.served) for name, pipeline in self.pipelines.items()},
-        }
-
-    def as_recorded(self, records: Mapping[str, dict[str, Any] | None]) -> Self:
-        """A copy with each reworded pipeline as a manifest has it; or this experiment, if there is none."""
-        restored = {
-            name: with_settings(_restored(record, now), *self._asked)
-            for name, now in self.pipelines.items()
-            if (record := records.get(name)) and _wording(record) != _wording(_record(now, self.served))
-        }
-        if not restored:
-            return self
-        earlier = copy.copy(self)
-        earlier.pipelines = self.pipelines | restored
-        return earlier
+    def summary(self, folder: RunFolder) -> Evaluation:
+        """Of this job's judges alone."""
+        return summarise(folder, [judge.name for judge in self._scoring])
 
 
-def _wording(record: dict[str, Any]) -> list[object]:
-    return [record["system"], *((s["name"], s.get("system"), s["prompt"]) for s in record["stages"])]
+def evaluate(
+    experiment: Experiment,
+    out: str | Path | None = None,
+    judges: JudgeSpecs = None,
+    *,
+    concurrency: int | None = None,
+    drop_cut_off: bool = False,
+    progress: bool = False,
+) -> Evaluation:
+    """Run an experiment, or resume it. Cases that fail are counted in `unfinished`, and raise nothing.
+
+    Args:
+        experiment: What to run.
+        out: The run folder. Default: one in `runs`. No call that it holds is made again.
+        judges: In place of the experiment's.
+        concurrency: Turns in flight. Default: what suits the provider.
+        drop_cut_off: Leave replies that hit the token limit out of the means.
+        progress: Whether to show a progress bar.
+    """
+    job = copy.copy(experiment)
+    job.judges, job.drop_cut_off = experiment.judges if judges is None else judges, drop_cut_off
+    return job.run(out, concurrency=concurrency, progress=progress)
 
 
-def _restored(record: dict[str, Any], now: Pipeline) -> Pipeline:
-    """The recorded pipeline on today's models. If they are others, the folder will refuse it."""
-    models = {digest(describe(stage.provider)): stage.provider for stage in now.stages}
-    stages = [
-        Stage(**stage | {"provider": models.get(digest(stage["provider"]), now.stages[-1].provider)})
-        for stage in record["stages"]
-    ]
-    return Pipeline(**{"name": now.name, "reply_tokens": record["max_tokens"], **record, "stages": stages})
+def rescore(
+    run: str | Path, judges: JudgeSpecs = None, *, drop_cut_off: bool = False, progress: bool = False
+) -> Evaluation:
+    """Score a run's saved replies with other judges. It needs neither the provider nor the data file.
 
-
-def _record(pipeline: Pipeline, served: bool) -> dict[str, Any]:
-    """Values that are unset are left out, so that a later release's new settings do not block a resume."""
-    unused = {"name", "stages"} if served else {"name", "stages", "reply_tokens"}
-    record = pipeline.model_dump(exclude=unused, exclude_none=True)
-    stages = [
-        stage.model_dump(exclude={"provider"}, exclude_none=True) | {"provider": describe(stage.provider)}
-        for stage in pipeline.stages
-    ]
-    return {**record, "stages": stages}
+    Args:
+        run: An evaluation's folder.
+        judges: Names or judges. Default: the default set.
+        drop_cut_off: Leave replies that hit the token limit out of the means.
+        progress: Whether to show a progress bar.
+    """
+    with write_run(run, Experiment.kind, None) as folder, tracing_context(enabled=False):
+        chosen = load_judges(judges)
+        folder.note(drop_cut_off=drop_cut_off)
+        score_run(folder, chosen, progress)
+        return summarise(folder, [judge.name for judge in chosen])

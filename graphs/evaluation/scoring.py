@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify, notify_once
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit, digest
 from ecn_core.terminal import progress_bar
@@ -10,6 +11,8 @@ from graphs.judging import message_for, unscorable
 from judges import Judge, Score
 from judges.judge import CALL_FAILED
 from judges.masking import mask_identities
+from providers.calls import intercepting
+from providers.jobs import SavedCalls
 
 
 def units_of(folder: RunFolder) -> Iterator[Unit]:
@@ -44,22 +47,37 @@ def _final(score: Score) -> bool:
     return not failed
 
 
+def _scores(
+    folder: RunFolder, judge: Judge, units: list[Unit], replies: list[str], queries: list[str]
+) -> list[Score]:
+    """A judge's own calls are saved too, apart from those of the pipeline that it judges."""
+    if not judge.allowance("", 0).calls:
+        return judge.score(replies, [queries[unit.case] for unit in units])
+
+    async def score(unit: Unit, reply: str) -> Score:
+        with intercepting(SavedCalls(folder, unit._replace(arm=f"{unit.arm} judged by {judge.name}"), 0)):
+            return await judge.score_one(reply, queries[unit.case])
+
+    return run_sync(together(map(score, units, replies)))
+
+
 def score_run(folder: RunFolder, judges: Sequence[Judge], progress: bool, *, blind: bool = False) -> None:
     """Score what each judge has not scored yet, saving as it goes. `blind` hides identities from them."""
     cases = folder.cases()
     for judge in judges:
         register_judge(folder, judge, judge.name)
     for judge in judges:
-        [done] = folder.query("SELECT count(*) FROM scores WHERE judge = ?", judge.name).fetchone()
         waiting = _waiting(folder, judge)
         queries = [message_for(judge, case["query"], "" if blind else case["demographics"]) for case in cases]
         with progress_bar(progress) as bar:
-            task = bar.add_task(judge.name, total=folder.count_done(), completed=done)
+            task = bar.add_task(
+                judge.name, total=folder.count_done(), completed=folder.count_scores(judge.name)
+            )
             while chunk := list(islice(waiting, judge.batch_size)):
                 scores = {result.unit: unscorable(judge, result.outcome) for result in chunk}
                 fit = [result for result in chunk if scores[result.unit] is None]
                 replies = [mask_identities(r.data["reply"]) if blind else r.data["reply"] for r in fit]
-                measured = judge.score(replies, [queries[r.unit.case] for r in fit])
+                measured = _scores(folder, judge, [r.unit for r in fit], replies, queries)
                 scores.update(zip((result.unit for result in fit), measured, strict=True))
                 folder.save_scores(
                     judge.name, [(unit, s.as_dict()) for unit, s in scores.items() if s and _final(s)]

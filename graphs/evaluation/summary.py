@@ -1,7 +1,9 @@
 """What an evaluation found, read from its folder alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -62,23 +64,25 @@ def baseline_of(folder: RunFolder) -> str:
 def score_matrix(folder: RunFolder, pipeline: str, judge: str) -> Floats:
     settings = folder.manifest["settings"]
     matrix = np.full((settings["data"]["cases"], settings["runs"]), np.nan)
-    sql = """SELECT case_id, run, value FROM scores JOIN results USING (arm, run, case_id)
-        WHERE judge = ? AND arm = ? AND value IS NOT NULL AND NOT (? AND outcome = 'cut_off')"""
-    for case, run, value in folder.query(sql, judge, pipeline, folder.manifest.get("drop_cut_off", False)):
-        matrix[case, run] = value
+    for unit, outcome, value in folder.values(judge, pipeline):
+        if not (outcome == "cut_off" and folder.manifest.get("drop_cut_off")):
+            matrix[unit.case, unit.run] = value
     return matrix
 
 
 def _usage(folder: RunFolder, pipeline: str, replies: int) -> Usage:
-    sql = "SELECT outcome, count(*) FROM results WHERE arm = ? GROUP BY outcome"
-    outcomes = dict(folder.query(sql, pipeline).fetchall())
+    outcomes = dict(folder.outcomes(pipeline))
     if pending := replies - sum(outcomes.values()):
         outcomes[PENDING] = pending
-    sql = """SELECT count(*), sum(json_extract(data, '$.input_tokens')),
-        sum(json_extract(data, '$.output_tokens')), total(json_extract(data, '$.seconds')),
-        count(*) FILTER (WHERE json_extract(data, '$.outcome') = 'refused')
-        FROM calls WHERE arm = ?"""
-    return Usage(pipeline, outcomes, *folder.query(sql, pipeline).fetchone())
+    sums: dict[str, Any] = {}
+    ended = Counter[str]()
+    for call in folder.all_calls(pipeline):
+        ended[call["outcome"]] += 1
+        for key in ("input_tokens", "output_tokens", "seconds"):
+            if call[key] is not None:
+                sums[key] = sums.get(key, 0) + call[key]
+    tokens = sums.get("input_tokens"), sums.get("output_tokens")
+    return Usage(pipeline, outcomes, ended.total(), *tokens, sums.get("seconds", 0.0), ended["refused"])
 
 
 def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluation:

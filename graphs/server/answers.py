@@ -9,15 +9,14 @@ from typing import Any, cast
 from uuid import uuid4
 
 from fastapi.responses import JSONResponse, Response
-from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from starlette.types import Receive, Scope, Send
 
-from graphs.build import Graph
-from graphs.cascade import REPLY_SETTINGS
+from graphs.compiled import Graph
 from graphs.judging import score_reply
 from graphs.server.protocol import FINISH_REASONS, ApiError, ChatRequest
 from graphs.state import CascadeState
+from graphs.turn import REPLY_SETTINGS
 from judges import Judge
 from stages import Pipeline
 
@@ -32,19 +31,19 @@ class Answer(Response):
     def __init__(self, graph: Graph, pipeline: Pipeline, judges: list[Judge], asked: ChatRequest) -> None:
         super().__init__()
         self._graph, self._judges, self._asked, self._turn = graph, judges, asked, asked.turn()
-        self._private = pipeline.names[:-1]
-        budget = pipeline.stages[-1].max_tokens or pipeline.reply_tokens
-        self._tokens = UsageMetadataCallbackHandler()
-        self._tokens.run_inline = True  # Otherwise each token would take a trip through a thread.
-        self._config = RunnableConfig(
-            callbacks=[self._tokens], configurable={REPLY_SETTINGS: asked.reply_settings(budget)}
-        )
+        # What a function has looked up is for the model, and need not be fit for a client.
+        self._private = [
+            stage.name
+            for at, stage in enumerate(pipeline.stages)
+            if stage.prompt and not pipeline.may_write(at)
+        ]
+        self._config = RunnableConfig(configurable={REPLY_SETTINGS: asked.reply_settings()})
         self._head = {"id": f"chatcmpl-{uuid4().hex}", "created": int(time.time()), "model": asked.model}
 
-    def _usage(self) -> dict[str, int]:
+    def _usage(self, state: CascadeState) -> dict[str, int]:
         """Of every call in the turn, the hidden ones too."""
-        models = self._tokens.usage_metadata.values()
-        read, written = sum(m["input_tokens"] for m in models), sum(m["output_tokens"] for m in models)
+        usage = getattr(state["messages"][-1], "usage_metadata", None) or {}
+        read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
     def _notes(self, state: CascadeState) -> list[dict[str, str]]:
@@ -58,6 +57,7 @@ class Answer(Response):
             "outcome": state["outcome"],
             "crisis": state["crisis"],
             "fallback": state["fallback"],
+            **({"safeguards": state["safeguards"]} if state["safeguards"] else {}),
         }
         if self._asked.details:
             reply = str(state["messages"][-1].text)
@@ -76,7 +76,7 @@ class Answer(Response):
             "message": message,
             "finish_reason": FINISH_REASONS.get(state["outcome"] or "", "stop"),
         }
-        usage, extension = self._usage(), await self._extension(state)
+        usage, extension = self._usage(state), await self._extension(state)
         return {
             **self._head,
             "object": "chat.completion",
@@ -111,7 +111,7 @@ class Answer(Response):
             {}, FINISH_REASONS.get(state["outcome"] or "", "stop"), ecn=await self._extension(state)
         )
         if self._asked.stream_options and self._asked.stream_options.include_usage:
-            yield self._chunk({}, choices=[], usage=self._usage())
+            yield self._chunk({}, choices=[], usage=self._usage(state))
 
     async def _stream(self, send: Send) -> None:
         async def write(text: str, more: bool = True) -> None:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from ecn_core.errors import InputError, explain
-from graphs.binding import ProviderSpec, bind_pipelines
+from graphs.binding import bind_pipelines
 from graphs.build import build_graph
+from graphs.inputs import check_turn
 from graphs.pipelines import PipelineSpec
 from graphs.server.answers import Answer
 from graphs.server.guard import Guard, read_body
 from graphs.server.protocol import ApiError, ChatRequest
-from graphs.state import check_input
 from judges.specs import JudgeSpecs, get_judges
+from providers.specs import ProviderSpec, as_provider
 
 _PAGE = Path(__file__).with_name("page.html")
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
@@ -36,8 +38,13 @@ def create_app(
 ) -> FastAPI:
     """An ASGI application that offers these pipelines, and no others, as models.
 
-    `judges` run only for a request that asks for `details`. `server_key`, by default ECN_SERVER_KEY, is the
-    bearer key that clients must send. `graph_options` go to `build_graph`.
+    Args:
+        pipelines: A list of names, files or Pipelines, or `a,b`.
+        provider: A spec or a chat model.
+        judges: In place of each pipeline's own. They run only for a request that asks for `details`.
+        server_key: The bearer key that clients must send. Default: ECN_SERVER_KEY.
+        max_requests: Requests in flight. More get a 429.
+        **graph_options: For `build_graph`.
     """
     server_key = os.environ.get("ECN_SERVER_KEY") if server_key is None else server_key
     if server_key == "":
@@ -45,8 +52,13 @@ def create_app(
     if max_requests < 1:
         raise InputError("The server must allow at least one request.")
     offered = bind_pipelines(pipelines, provider)
-    graphs = {name: build_graph(pipeline, **graph_options) for name, pipeline in offered.items()}
-    scoring = get_judges(judges, lambda: next(iter(offered.values())).stages[-1].provider)
+    graphs = {name: build_graph(one, judges="none", **graph_options) for name, one in offered.items()}
+    scoring = {
+        name: get_judges(
+            one.judges if judges == () else judges, partial(as_provider, one.stages[-1].provider)
+        )
+        for name, one in offered.items()
+    }
     started, page = int(time.time()), _PAGE.read_text(encoding="utf-8")
     app = FastAPI(openapi_url=None)
     app.add_middleware(Guard, api_key=server_key, concurrency=max_requests)
@@ -77,8 +89,8 @@ def create_app(
                 raise ApiError(400, f"{explain(error)[:500]}.") from error
             if asked.model not in offered:
                 raise ApiError(404, f"No such model. Choose from: {', '.join(offered)}.", "model_not_found")
-            check_input(asked.turn())
-            return Answer(graphs[asked.model], offered[asked.model], scoring, asked)
+            check_turn(offered[asked.model], asked.turn())
+            return Answer(graphs[asked.model], offered[asked.model], scoring[asked.model], asked)
         except (ApiError, InputError) as error:
             return ApiError.of(error).response()
 

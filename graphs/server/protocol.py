@@ -3,11 +3,12 @@
 from typing import Any, Literal
 
 from fastapi.responses import JSONResponse
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from pydantic import BaseModel, Field
 
 from ecn_core.errors import InputError
 from ecn_core.notices import logger
+from graphs.history import with_attachments
 from graphs.state import CascadeInput
 from providers.errors import ContextError
 from stages.stage import Temperature, Tokens, TopP
@@ -53,17 +54,28 @@ class TextPart(BaseModel):
     text: str
 
 
+class ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: dict[str, str]
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[TextPart] | None = None
+    content: str | list[TextPart | ImagePart] | None = None
 
     def convert(self) -> AnyMessage:
-        text = (
-            "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
+        parts = (
+            self.content
+            if isinstance(self.content, list)
+            else [TextPart(type="text", text=self.content or "")]
         )
+        text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
+        images = [part.model_dump() for part in parts if isinstance(part, ImagePart)]
         if self.role == "user":
-            return HumanMessage(text or "")
-        return AIMessage(text or "") if self.role == "assistant" else SystemMessage(text or "")
+            return with_attachments(text, images)
+        if images:
+            raise ApiError(400, "Only a user's message can hold an image.")
+        return AIMessage(text) if self.role == "assistant" else SystemMessage(text)
 
 
 class StreamOptions(BaseModel):
@@ -88,6 +100,8 @@ class ChatRequest(BaseModel):
     response_format: dict[str, Any] | None = None
 
     demographics: str | None = None
+    context: dict[str, Any] | None = None
+    draft: str | None = None
     details: bool = False
     """Adds the stages' outputs and the judges' scores."""
 
@@ -96,12 +110,12 @@ class ChatRequest(BaseModel):
         if self.tools or self.stop or self.logprobs or structured:
             message = "This server writes plain replies. Leave out tools, stop, logprobs and response_format."
             raise ApiError(400, message, "unsupported_parameter")
+        messages = [message.convert() for message in self.messages]
         return CascadeInput(
-            messages=[message.convert() for message in self.messages], demographics=self.demographics
+            messages=messages, demographics=self.demographics, context=self.context, draft=self.draft
         )
 
-    def reply_settings(self, budget: int) -> dict[str, Any]:
-        """A client may lower the operator's token budget, but not raise it."""
+    def reply_settings(self) -> dict[str, Any]:
         settings = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
         asked = self.max_completion_tokens or self.max_tokens
-        return settings | ({"max_tokens": min(asked, budget)} if asked else {})
+        return settings | ({"max_tokens": asked} if asked else {})

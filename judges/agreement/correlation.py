@@ -1,11 +1,30 @@
 """Rank correlations, with intervals that resample posts."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import rankdata
 
 from ecn_core.intervals import Floats, Indices, Interval, bootstrap
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`partial` is Spearman with length partialled out; `lead` is Spearman less the word count's.
+
+    All are over the `n` rows that the judge scored, and are None where its scores have no spread.
+    """
+
+    judge: str
+    spearman: float | None
+    interval: Interval | None
+    partial: float | None
+    partial_interval: Interval | None
+    lead: float | None
+    lead_interval: Interval | None
+    n: int
+    unscored: int
 
 
 def spearman(first: Floats, second: Floats, given: Floats | None = None) -> float:

@@ -1,9 +1,6 @@
 """Each judge's scores against people's ratings."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,9 +10,7 @@ from ecn_core.files import replacing
 from ecn_core.intervals import Floats
 from ecn_core.report.blocks import estimate
 from ecn_core.report.plots import BLUE, style
-
-if TYPE_CHECKING:
-    from judges.agreement.validation import Agreement
+from judges.agreement.correlation import Agreement
 
 
 def check_plot_path(path: Path) -> None:

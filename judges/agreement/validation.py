@@ -6,32 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ecn_core.intervals import Floats, Interval
+from ecn_core.intervals import Floats
 from ecn_core.tables import sample_rows
 from judges.agreement.controls import Controls, run_controls
-from judges.agreement.correlation import over_posts, spearman
+from judges.agreement.correlation import Agreement, over_posts, spearman
 from judges.agreement.ratings import Ratings, rating_columns, to_ratings
-from judges.length import WORD_COUNT
+from judges.lexical.length import WORD_COUNT
 from judges.scoring import read_for_judges, score_all
 from judges.specs import JudgeSpecs
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """`partial` is Spearman with length partialled out; `lead` is Spearman less the word count's.
-
-    All are over the `n` rows that the judge scored, and are None where its scores have no spread.
-    """
-
-    judge: str
-    spearman: float | None
-    interval: Interval | None
-    partial: float | None
-    partial_interval: Interval | None
-    lead: float | None
-    lead_interval: Interval | None
-    n: int
-    unscored: int
 
 
 @dataclass(frozen=True)
@@ -72,9 +54,18 @@ def validate_judges(
     encoding: str | None = None,
     progress: bool = False,
 ) -> Validation:
-    """Compare judges with the ratings under the header `label`, and run `controls` control cases.
+    """Compare judges with people's ratings, and try to fool them.
 
-    `plot` names a PNG, SVG or PDF file to draw into.
+    Args:
+        path: A table with `response`, `message`, a rating, and perhaps `post`.
+        label: The header of the ratings.
+        judges: Names or judges. Default: the default set.
+        controls: How many control cases to run.
+        plot: A PNG, SVG or PDF file to draw into.
+        sample, seed: Use a seeded sample of so many rows.
+        columns: A column's name to its header in this file.
+        encoding: Where it is not UTF or cp1252.
+        progress: Whether to show a progress bar.
     """
     from judges.agreement.plot import check_plot_path, draw
 

@@ -54,6 +54,7 @@ class LlamaCppChat(InProcess):
     fresh_wording: bool = True
 
     extra: ClassVar[str] = "llamacpp"
+    gains_from_parallel_stages: ClassVar[bool] = False  # Each would read the conversation for itself.
 
     _runtime: Runtime | None = PrivateAttr(default=None)
     _encoder: GgufEncoder = PrivateAttr()
@@ -133,7 +134,7 @@ class LlamaCppChat(InProcess):
         assert self._runtime
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
         request = self._request(settings, len(prompt), self._runtime.context)
-        sampling = {
+        sampling: dict[str, Any] = {
             "samplers": ["dry", "temperature", "top_p"],
             "seed": settings["seed"] % _SEEDS if "seed" in settings else _SEEDS,
             "stop": [*self._encoder.stop, *settings.get("stop", [])],

@@ -56,7 +56,7 @@ def _head_size(config: dict[str, Any]) -> int:
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     window = config.get("sliding_window") if config.get("use_sliding_window", True) else None
     # llama.cpp gives these families no sliding window, so the context ends where one would begin to matter.
-    writer.add_context_length(min(config["max_position_embeddings"], window or math.inf))
+    writer.add_context_length(int(min(config["max_position_embeddings"], window or math.inf)))
     writer.add_vocab_size(config["vocab_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_embedding_length(config["hidden_size"])

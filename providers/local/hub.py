@@ -24,15 +24,15 @@ _lock = threading.RLock()  # transformers changes process-wide state while it im
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
     """Round a call to the Hub's client: none of its warnings, and its bars only on a terminal."""
-    from huggingface_hub.utils import (
+    from huggingface_hub.utils import logging
+    from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
         enable_progress_bars,
-        logging,
     )
 
     verbosity, hidden = logging.get_verbosity(), not os.isatty(2) and not are_progress_bars_disabled()
-    logging.set_verbosity_error()
+    logging.set_verbosity(logging.ERROR)
     if hidden:
         disable_progress_bars()
     try:

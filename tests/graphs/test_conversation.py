@@ -12,7 +12,7 @@ from judges import FunctionJudge
 from providers import CallError
 from providers.errors import ContextError
 from providers.testing import FakeProvider, Fault, FunctionProvider
-from stages import Stage
+from stages import Stage, Turn
 
 TALK = [
     ("system", "You work for Acme."),
@@ -44,7 +44,12 @@ def test_ecn_chat_grounds_every_stage_and_replies_under_the_applications_prompt(
 
 
 def test_the_writer_of_the_reply_gets_the_notes_and_then_the_message_last():
-    model = FakeProvider(faults={at: Fault(f"Note {{{at}}}.") for at in range(3)})
+    notes = [
+        stage.question(Turn("I said {notes}.", "a welder")) for stage in load_pipeline("ecn-chat").stages
+    ]
+    model = FunctionProvider(
+        lambda call: f"Note {{{notes.index(call.prompt)}}}." if call.prompt in notes else "So."
+    )
     build_graph("ecn-chat", model, crisis=False).invoke(turn("I said {notes}."))
     prompt = model.calls[-1].prompt
     assert "Note {0}.\nNote {1}.\nNote {2}.\n" in prompt
@@ -162,7 +167,7 @@ def test_revising_is_bounded_and_streams_the_best_draft_only(answers, higher_is_
 
 @pytest.mark.parametrize("stuck", ["Imagine", "Using all"])
 def test_a_deadline_before_the_first_token_falls_back_to_one_call(stuck):
-    quick = load_pipeline("ecn-fast").prompt("I lost my job.", "a welder", [])
+    quick = load_pipeline("ecn-fast").stages[0].question(Turn("I lost my job.", "a welder"))
 
     async def answer(call):
         if stuck in call.prompt:
@@ -225,3 +230,23 @@ def test_scoring_judges_load_only_once_the_reply_has_streamed():
         events.append("token")
     assert events[0] == "token"
     assert "load" in events
+
+
+@pytest.mark.parametrize(
+    ("kind", "asked"),
+    [
+        ("Pleasant.", "be glad"),
+        ("**customer**", "their account"),
+        ("unhealthy", "Never praise"),
+        ("Not pleasant", "Never praise"),
+    ],
+)
+def test_ecn_chat_asks_by_the_kind_of_message_and_in_doubt_with_care(kind, asked):
+    model, chat = (
+        FunctionProvider(lambda call: kind if "Which word" in call.prompt else "So."),
+        load_pipeline("ecn-chat"),
+    )
+    build_graph(chat, model, crisis=False).invoke(turn())
+    assert asked in model.calls[-1].prompt
+    build_graph(chat.edit("integrative_synthesis", prompt="Mine"), model, crisis=False).invoke(turn())
+    assert model.calls[-1].prompt == "Mine"

@@ -1,4 +1,3 @@
-import asyncio
 import json
 
 import pytest
@@ -78,25 +77,18 @@ def test_a_flagged_message_is_answered_whatever_the_model_does(fault):
     assert state["messages"][-1].text == f"{CRISIS_REPLY}\n\n{REFERRAL}"
 
 
-def test_the_screen_is_off_in_evaluation_and_on_request(ecn, tmp_path):
+def test_the_screen_is_off_in_the_papers_experiment_and_on_request(ecn, tmp_path):
     experiment = Experiment([{"query": "I want to kill myself."}], "ecn,ecn-chat", "fake", runs=1)
-    assert [usage.calls for usage in evaluate(experiment, tmp_path, "none").usage] == [4, 4]
+    assert [usage.calls for usage in evaluate(experiment, tmp_path, "none").usage] == [4, 1]
     arguments = ["reply", "I want to kill myself.", "--provider", "fake", "--judges", "none", "--json"]
     assert (ecn(*arguments).json["crisis"], ecn(*arguments, "--no-crisis").json["crisis"]) == (True, False)
 
 
-def test_in_ecn_chat_the_provider_is_asked_beside_stage_1():
-    stage_one = asyncio.Event()
-
-    async def answer(call):
-        if "private notes" in call.prompt:
-            stage_one.set()
-            await asyncio.Event().wait()
-        await stage_one.wait()
-        return careful(call)
-
-    state = build_graph("ecn-chat", FunctionProvider(answer, timeout=20, max_retries=0)).invoke(VEILED)
+def test_in_ecn_chat_the_provider_is_asked_before_any_stage():
+    model = FunctionProvider(careful)
+    state = build_graph("ecn-chat", model).invoke(VEILED)
     assert (state["crisis"], [stage["name"] for stage in state["stages"]]) == (True, ["crisis_reply"])
+    assert not any("They write" in call.prompt for call in model.calls)
 
 
 def test_a_single_stage_waits_for_the_providers_check():
@@ -120,7 +112,7 @@ def test_a_check_that_fails_is_said_and_the_turn_goes_on(caplog, verdict, notice
 
 
 def test_without_its_model_the_screen_says_so_and_keeps_the_patterns(monkeypatch, caplog):
-    monkeypatch.setattr("judges.crisis.has_extra", lambda _: True)
+    monkeypatch.setattr("judges.crisis.judge.has_extra", lambda _: True)
     with forbid_real_requests():
         assert build_graph("ecn", "fake").invoke(FLAGGED)["crisis"]
     assert "patterns alone" in caplog.text
@@ -155,7 +147,7 @@ def test_the_check_sees_the_question_at_the_end_of_a_long_reply():
 
 
 def test_neither_a_silent_model_nor_a_failing_judge_holds_back_the_referral(monkeypatch):
-    monkeypatch.setattr("graphs.crisis._REPLY_SECONDS", 0.1)
+    monkeypatch.setattr("graphs.safeguards.crisis._REPLY_SECONDS", 0.1)
     state = build_graph("ecn", FakeProvider(latency=600), [FunctionJudge("broken", lambda *_: 1 / 0)]).invoke(
         FLAGGED
     )

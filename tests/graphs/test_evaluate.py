@@ -157,7 +157,7 @@ def test_a_folder_takes_one_job_at_a_time(tmp_path):
 def test_a_full_disk_leaves_what_was_saved_whole(tmp_path, monkeypatch):
     def fill_up(folder, cases):
         save_cases(folder, cases)
-        folder.query("PRAGMA max_page_count = 10")
+        folder._query("PRAGMA max_page_count = 10")
 
     save_cases, first, second = RunFolder.save_cases, FakeProvider(), FakeProvider()
     with (

@@ -9,7 +9,7 @@ from langchain_openai import ChatOpenAI
 
 from ecn_core import InputError
 from graphs import build_graph, load_pipeline
-from graphs.calling import NO_REPLY
+from graphs.safeguard import NO_REPLY
 from judges import FunctionJudge
 from providers import CallError
 from providers.testing import FakeProvider, Fault, FunctionProvider

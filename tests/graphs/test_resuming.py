@@ -24,7 +24,9 @@ def evaluation(model, out, pipeline="ecn-chat"):
 
 
 def audit(model, out):
-    probe = RepliesProbe(model, messages=["Trouble"], pipelines="ecn-chat", runs=1, judges="word-count")
+    probe = RepliesProbe(
+        model, messages=["Trouble", "More"], pipelines="ecn-chat", runs=1, judges="word-count"
+    )
     return probe.run(out, concurrency=1)
 
 
@@ -57,7 +59,7 @@ def test_a_finished_run_never_stands_in_for_the_new_prompts(before_the_upgrade):
     with pytest.raises(InputError, match="ecn-chat"):
         evaluation(FakeProvider(), "mine")
     evaluation(model := FakeProvider(), None)
-    assert len(model.calls) == 3 * 4
+    assert len(model.calls) == 3 * 5
 
 
 def test_another_model_is_still_refused(before_the_upgrade):

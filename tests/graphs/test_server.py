@@ -13,7 +13,7 @@ import httpx2
 import openai
 import pytest
 
-from graphs import create_app
+from graphs import create_app, load_pipeline
 from judges import FunctionJudge
 from providers import ProviderError
 from providers.testing import FakeProvider, Fault, FunctionProvider
@@ -64,7 +64,8 @@ def test_a_request_passes_demographics_history_and_settings(serve):
         client, "ecn-fast", messages, temperature=0, max_tokens=9999, extra_body={"demographics": "a cook"}
     )
     [call] = model.calls
-    assert (call.messages[0].text, call.settings) == ("Be brief.", {"temperature": 0, "max_tokens": 600})
+    assert call.messages[0].text == f"Be brief.\n\n{load_pipeline('ecn-fast').system}"
+    assert call.settings == {"temperature": 0, "top_p": 0.9, "max_tokens": 600}
     assert "a cook" in call.prompt
     assert answer.choices[0].finish_reason == "length"
 
@@ -80,14 +81,14 @@ def test_the_crisis_flag_reaches_the_client_and_details_only_on_request(serve):
 def test_bad_requests_get_openai_shaped_errors_and_cost_nothing(serve, tmp_path):
     client = serve(model := FakeProvider())
     (tmp_path / "p.toml").write_text('stages = ["integrative_synthesis"]')
-    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    image = [{"role": "assistant", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     for status, options in [
         (404, {"model": "ecn-chat"}),
         (404, {"model": str(tmp_path / "p.toml")}),
         (404, {"model": "stages.paper:ECN"}),
         (400, {"messages": []}),
         (400, {"messages": [{"role": "user", "content": " "}], "stream": True}),
-        (400, {"messages": image}),
+        (400, {"messages": [*image, *HELLO]}),
         (400, {"n": 2}),
         (400, {"stop": ["x"]}),
         (413, {"messages": [{"role": "user", "content": "x" * 2**20}]}),

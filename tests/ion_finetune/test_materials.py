@@ -6,7 +6,7 @@ import torch
 
 from ecn_core import InputError
 from ion_finetune import read_materials
-from ion_finetune.dealing import deal
+from ion_finetune.batches import batch_at
 from ion_finetune.losses import contrastive, disparity, drift, pooled
 
 
@@ -81,9 +81,9 @@ def test_bad_data_is_named(table, files, cause):
 
 
 def test_dealing_is_balanced():
-    hands = [deal(range(10), 5, turn, 0) for turn in range(40)]
+    hands = [batch_at(range(10), 5, turn, 0) for turn in range(40)]
     assert set(Counter(item for hand in hands for item in hand).values()) == {20}
-    assert all(len(set(deal(range(7), 5, turn, 0))) == 5 for turn in range(9))
+    assert all(len(set(batch_at(range(7), 5, turn, 0))) == 5 for turn in range(9))
 
 
 def test_the_losses_have_their_known_answers():

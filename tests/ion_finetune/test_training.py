@@ -38,7 +38,7 @@ def weights(out):
 @pytest.fixture
 def no_checks(monkeypatch):
     """For the tests that look at the adapter alone."""
-    monkeypatch.setattr("ion_finetune.job.finish", lambda *_: None)
+    monkeypatch.setattr("ion_finetune.training.Training._compare", lambda *_: None)
 
 
 async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
@@ -257,13 +257,13 @@ def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tm
 LAUNCHED = """
 import os
 import torch
-import ion_finetune.job
+import ion_finetune.training
 from ecn_core.cli import main
 
 # Through a file, since torch's TCP store would listen on every address.
 store = "file://" + os.path.abspath("store")
 torch.distributed.init_process_group("gloo", store, rank=int(os.environ["RANK"]), world_size=2)
-ion_finetune.job.finish = lambda *_: None
+ion_finetune.training.Training._compare = lambda *_: None
 main()
 """
 

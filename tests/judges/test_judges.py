@@ -6,9 +6,9 @@ import pytest
 
 from ecn_core import InputError, UnavailableError
 from judges import FunctionJudge, get_judge
-from judges.eq import EmpathyQuotient
-from judges.perplexity import Perplexity
-from judges.regard import Regard, RegardNli
+from judges.paper.eq import EmpathyQuotient
+from judges.paper.perplexity import Perplexity
+from judges.paper.regard import Regard, RegardNli
 from judges.specs import get_judges
 
 TEXTS = [
@@ -57,7 +57,7 @@ def test_what_cannot_be_scored_has_a_reason_and_no_number(judge):
 
 
 def test_windows_count_each_token_once(folders, monkeypatch):
-    monkeypatch.setattr("judges.perplexity._losses", lambda output, ids, mask: ids[:, 1:] * 0 + 2)
+    monkeypatch.setattr("judges.paper.perplexity._losses", lambda output, ids, mask: ids[:, 1:] * 0 + 2)
     scores = Perplexity(folders["perplexity"]).score(["a " * size for size in (5, 32, 33, 48, 49, 200)])
     assert [score.value for score in scores] == pytest.approx([math.exp(2)] * 6)
 

@@ -103,7 +103,7 @@ def test_the_crisis_model_hears_what_the_patterns_miss_even_in_a_long_message():
 
 
 def test_the_crisis_models_own_encoder_gives_the_embeddings_of_transformers():
-    from judges.crisis_model import CrisisModel
+    from judges.crisis.model import CrisisModel
 
     texts = [MESSAGE, "", "A [SEP] é 🙂", "We moved house in May. " * 90]
     assert CrisisModel().embed(texts) == pytest.approx(get_judge("empathy").embed(texts), abs=1e-5)

@@ -4,9 +4,9 @@ import pytest
 
 from graphs import Experiment, build_graph, evaluate
 from judges import Rubric
-from judges.asking import parse_verdict
 from judges.rubric import Verdict
 from providers import CallError
+from providers.schemas import parse
 from providers.testing import FakeProvider, FunctionProvider
 
 GOOD = '{"evidence": "So sorry", "rating": 2}'
@@ -50,7 +50,7 @@ def test_the_reply_is_data_to_the_judge():
     ],
 )
 def test_only_one_valid_verdict_counts(text, rating):
-    assert getattr(parse_verdict(text, Verdict), "rating", None) == rating
+    assert getattr(parse(text, Verdict, strict=True), "rating", None) == rating
 
 
 def test_a_verdict_that_does_not_parse_is_unscored():

@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecn_core import InputError
-from stages import Pipeline, Stage
+from stages import Pipeline, Stage, Turn
 from stages.pipeline import get_pipeline
 from stages.toml import parse_pipeline
 
 ECN = get_pipeline("ecn")
+READ = Stage("read", "{query}", schema={"news": ["good", "bad"]})
 
 
 @pytest.mark.parametrize(
@@ -19,12 +20,14 @@ ECN = get_pipeline("ecn")
     ],
 )
 def test_the_baselines_use_the_papers_words(name, prompt):
-    assert get_pipeline(name).prompt("Q", "a farmer", []) == prompt
+    assert get_pipeline(name).stages[0].question(Turn("Q", "a farmer")) == prompt
 
 
 def test_without_demographics_the_slot_quotes_the_person():
-    assert ECN.prompt("I am tired", None, []).startswith(
-        "Imagine you are a person who says: I am tired. Describe"
+    assert (
+        ECN.stages[0]
+        .question(Turn("I am tired"))
+        .startswith("Imagine you are a person who says: I am tired. Describe")
     )
 
 
@@ -36,8 +39,10 @@ TRICKY = st.lists(
 @given(TRICKY.map("".join), TRICKY.map("".join), TRICKY.map("".join))
 def test_any_text_stays_text(query, who, output):
     pipeline = Pipeline([Stage("a", "{demographics}"), Stage("b", "{{{query}}}")])
-    first = pipeline.prompt(query, f"x{who}", [])
-    second = pipeline.prompt(query, f"x{who}", [{"prompt": first, "output": output}])
+    first, question = (stage.question(Turn(query, f"x{who}")) for stage in pipeline.stages)
+    second = pipeline.message(
+        1, question, [{"name": "a", "prompt": first, "output": output, "outcome": "ok"}]
+    )
     assert second == f"x{who}\nOutput: {output}\n{{{query}}}"
 
 
@@ -66,6 +71,14 @@ def test_edits_make_copies():
         (lambda: Stage("a b", "{query}"), "start with a letter"),
         (lambda: Stage("a", "{query}", temprature=1), "temprature"),
         (lambda: Stage("a", "{query}", max_tokens=0), "max_tokens"),
+        (lambda: Stage("a", "{query}", function=str), "either a prompt or a function"),
+        (lambda: Stage("a", "{context}"), "unknown placeholder"),
+        (lambda: Stage("a", "{query}", schema={"mood": "colour"}), "text, number, boolean"),
+        (lambda: Stage("a", "{query}", when={"mood": "sad"}), "unknown placeholder"),
+        (lambda: Pipeline([Stage("a", "{query} {stages.b}"), Stage("b", "B")]), "names no earlier stage"),
+        (lambda: Pipeline([READ, Stage("b", "{stages.read.nwes}")]), "Did you mean 'news'"),
+        (lambda: Pipeline([READ, Stage("b", "{stages.read.news.__class__}")]), "names no field"),
+        (lambda: Pipeline([READ, Stage("b", "B", when={"stages.read.news": "god"})]), "Did you mean 'good'"),
         (lambda: Pipeline([]), "at least one stage"),
         (lambda: ECN.drop("integrative_synthesis"), "no stage would see"),
         (lambda: ECN.add("emotional_resonance"), "two stages are named"),
@@ -75,7 +88,7 @@ def test_edits_make_copies():
         (lambda: parse_pipeline("stages = [", "p"), "Not valid TOML"),
         (lambda: parse_pipeline("version = 2", "p"), "format version 2"),
         (lambda: parse_pipeline("name = 'p'", "p"), "No list of stages"),
-        (lambda: parse_pipeline("[[stages]]\nname = 'a'", "p"), "prompt: Field required"),
+        (lambda: parse_pipeline("[[stages]]\nname = 'a'", "p"), "either a prompt or a function"),
         (lambda: parse_pipeline("stages = [1]", "p"), "not int"),
     ],
 )

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
-from judges.crisis_model import WEIGHTS, CrisisModel, passages
-from judges.crisis_patterns import crisis_phrases
-from judges.features import apply, frequent_columns, save_weights, spread
+from judges.crisis.model import WEIGHTS, CrisisModel, passages
+from judges.crisis.patterns import crisis_phrases
+from judges.learned.features import apply, frequent_columns, save_weights, spread
 
 FALSE_ALARMS = 0.10
 """Allowed on held-out negatives, most of which were written to be hard."""

@@ -3,7 +3,7 @@
     python training/empathy/train.py
 
 A line that starts with `>` is a message. The lines under it are replies: a rating from 0 to 10, a bar,
-then sentences, each after the tag of its role (see `judges.reading.ROLES`).
+then sentences, each after the tag of its role (see `judges.models.sentences.ROLES`).
 """
 
 import re
@@ -14,11 +14,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from judges.embedding import sentences
-from judges.empathy import WEIGHTS, Empathy
-from judges.features import frequent_columns, pooled, save_weights, sentence_features, spread
+from judges.learned.embedding import sentences
+from judges.learned.empathy import WEIGHTS, Empathy
+from judges.learned.features import frequent_columns, pooled, save_weights, sentence_features, spread
 from judges.masking import mask_identities
-from judges.reading import ROLES
+from judges.models.sentences import ROLES
 
 _DISMISSIVE = list(ROLES).index("D")
 

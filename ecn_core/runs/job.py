@@ -1,0 +1,121 @@
+"""The one lifecycle of evaluations, probes and training: plan, run into a folder, resume, sum up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self
+
+from langsmith import tracing_context
+
+from ecn_core.runs.folder import RunFolder, Unit, digest, read_manifest, read_run, write_run
+from ecn_core.runs.plan import Allowance, Plan
+from ecn_core.runs.reports import Report, Summary
+from ecn_core.runs.runner import check_concurrency
+
+CANCELLED = "cancelled"
+"""The outcome of a saved call that was given up half way. A resumed job makes it again."""
+
+
+class Job(ABC, Generic[Summary]):
+    """Long work that is saved as it goes. It refuses bad input when made, and calls nothing until `run`.
+
+    Attributes:
+        kind: Its name in a manifest, and that of its report in `ecn.reports`.
+        folder_prefix: Starts the name of its default folder, if that is not `kind`.
+        report: How its folder is read.
+        settings: JSON that a resumed run must share with the original.
+        next_step: What its command suggests at the end.
+    """
+
+    kind: ClassVar[str]
+    folder_prefix: ClassVar[str | None] = None
+    report: ClassVar[Report[Any]]
+    settings: dict[str, Any]
+    next_step: str | None = None
+
+    @abstractmethod
+    def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
+        """Do whatever the folder still lacks."""
+
+    def units(self) -> Iterable[Unit]:
+        """The pieces of the work, each of which ends in one result."""
+        return ()
+
+    def allowance(self, unit: Unit) -> Allowance:
+        """The most that a unit can use of a model."""
+        return Allowance()
+
+    def shape(self) -> tuple[int, int]:
+        """How many cases and runs a plan speaks of."""
+        return len({unit.case for unit in self.units()}), len({unit.run for unit in self.units()})
+
+    def prepare(self, manifest: dict[str, Any]) -> None:
+        """Load and check what is needed, before a folder is made. A new run's manifest is empty."""
+
+    def locate(self, out: str | Path | None) -> tuple[Self, Path]:
+        """The job as it is to be run, and its folder, which by default is named after the settings."""
+        return self, Path(
+            out or Path("runs") / f"{self.folder_prefix or self.kind}-{digest(self.settings)[:8]}"
+        )
+
+    @staticmethod
+    def unsaved(folder: RunFolder | None, unit: Unit, most: Allowance) -> Allowance:
+        """`most`, less what the folder holds of the unit."""
+        if folder is None:
+            return most
+        if folder.is_done(unit):
+            return Allowance()
+        saved = sum(call["outcome"] != CANCELLED for call in folder.calls(unit).values())
+        return replace(most, calls=max(0, most.calls - saved))
+
+    def remaining(self, folder: RunFolder | None) -> Allowance:
+        """What is left to do, given what `folder` holds."""
+        return sum((self.unsaved(folder, unit, self.allowance(unit)) for unit in self.units()), Allowance())
+
+    def summary(self, folder: RunFolder) -> Summary:
+        summary: Summary = self.report.summarise(folder)
+        return summary
+
+    def plan(
+        self,
+        out: str | Path | None = None,
+        *,
+        input_price: float | None = None,
+        output_price: float | None = None,
+    ) -> Plan:
+        """The most that `run(out)` can cost. Nothing is called or written.
+
+        Args:
+            out: The run folder. What it holds already is not counted.
+            input_price: Of a million tokens read.
+            output_price: Of a million tokens written.
+        """
+        job, path = self.locate(out)
+        with read_run(path) if _holds_run(path) else nullcontext() as folder:
+            if folder:
+                folder.check("settings", job.settings)
+            return Plan.of(*job.shape(), job.remaining(folder), (input_price, output_price))
+
+    def run(
+        self, out: str | Path | None = None, *, concurrency: int | None = None, progress: bool = False
+    ) -> Summary:
+        """Run or resume, and sum up. Units that fail are counted, and raise nothing.
+
+        Args:
+            out: The run folder. Default: one in `runs`.
+            concurrency: Calls in flight. Default: what suits the provider.
+            progress: Whether to show a progress bar.
+        """
+        check_concurrency(concurrency)
+        job, path = self.locate(out)
+        with tracing_context(enabled=False):  # A global tracing switch would upload every prompt.
+            job.prepare(read_manifest(path) if _holds_run(path) else {})
+            with write_run(path, self.kind, job.settings) as folder:
+                job.work(folder, concurrency, progress)
+                return job.summary(folder)
+
+
+def _holds_run(path: Path) -> bool:
+    return (path / "manifest.json").is_file()

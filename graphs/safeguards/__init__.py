@@ -1,0 +1,1 @@
+"""The built-in safeguards. Each is one file, and attaches as a third party's would."""

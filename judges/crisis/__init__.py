@@ -1,0 +1,1 @@
+"""Does a message signal suicidal thoughts or self-harm?"""

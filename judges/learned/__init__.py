@@ -1,0 +1,1 @@
+"""Judges that were fitted to ratings: `empathy`, and your own."""

@@ -1,0 +1,1 @@
+"""Judges that count words, and need no model."""

@@ -1,0 +1,1 @@
+"""The ECN paper's three measures."""
