@@ -74,7 +74,8 @@ def calls(latency: float = 0.5, turns: int = 96, repeats: int = 3) -> None:
             ]
             bare, ours = map(median, zip(*rounds[1:], strict=True))
             print(
-                f"{concurrency} at once: {1000 * ours:.1f} ms a turn, {ours / bare:.2f}x bare LangGraph's {1000 * bare:.1f}"
+                f"{concurrency} at once: {1000 * ours:.1f} ms a turn, "
+                f"{ours / bare:.2f}x bare LangGraph's {1000 * bare:.1f}"
             )
 
     with mock_api(latency) as url:
@@ -90,9 +91,8 @@ def thread(turns: int = 300) -> None:
     )
 
     def plain(saver):
-        builder = StateGraph(MessagesState).add_node(
-            "reply", lambda state: {"messages": [model.invoke(state["messages"])]}
-        )
+        builder = StateGraph(MessagesState)
+        builder.add_node("reply", lambda state: {"messages": [model.invoke(state["messages"])]})
         return builder.add_edge(START, "reply").compile(saver)
 
     def measure(build) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from ecn_core.errors import EcnError
 from ecn_core.notices import notify
-from ecn_core.options import Columns, Encoding, RunFlags
+from ecn_core.options import Columns, Encoding, RunFlags, Strict
 from ecn_core.runs.commands import show_plan
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 
@@ -50,6 +50,7 @@ class TableFlags:
     category: Category = None
     column: Columns = None
     encoding: Encoding = None
+    strict: Strict = False
 
 
 def run_probe(probe: "Job[Findings[Any]]", run: RunFlags) -> None:
@@ -71,7 +72,7 @@ def run_probe(probe: "Job[Findings[Any]]", run: RunFlags) -> None:
     for warning in findings.warnings:
         notify(warning)
     if probe.next_step:
-        stderr.print(probe.next_step)
+        stderr.print(probe.next_step.replace("DIR", findings.out))
     stderr.print(f"For the pictures: ecn report {findings.out}")
     if findings.unfinished:
         raise EcnError(

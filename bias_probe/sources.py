@@ -29,11 +29,17 @@ class Sources:
         self._headers, self._encoding = dict(columns or {}), encoding
         check_headers(self._headers, known)
 
-    def read(self, path: File, shipped: Path, columns: Sequence[Column]) -> list[Row]:
+    def read(
+        self,
+        path: File,
+        shipped: Path,
+        columns: Sequence[Column],
+        check: Callable[[Row], str | None] | None = None,
+    ) -> list[Row]:
         if path is None:
             return read_table(shipped, columns)
         headers = {c.name: self._headers[c.name] for c in columns if c.name in self._headers}
-        return read_table(path, columns, headers, self._encoding)
+        return read_table(path, columns, headers, self._encoding, check=check)
 
 
 def choose(asked: Names, known: Sequence[str], what: str) -> list[str]:

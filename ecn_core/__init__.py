@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ecn_core.runs.job import Job
     from ecn_core.runs.plan import Allowance
     from ecn_core.runs.reports import Measure, Report
+    from ecn_core.tables.columns import strict_tables
 
 __all__ = [
     "Allowance",
@@ -37,6 +38,7 @@ __all__ = [
     "gate_run",
     "list_plugins",
     "read_run",
+    "strict_tables",
     "with_flags",
     "write_report",
 ]
@@ -58,6 +60,7 @@ __getattr__ = lazy_exports(
     gate_run="ecn_core.runs.gate",
     list_plugins="ecn_core.plugins",
     read_run="ecn_core.runs.folder",
+    strict_tables="ecn_core.tables.columns",
     with_flags="ecn_core.options",
     write_report="ecn_core.report.page",
 )

@@ -1,27 +1,20 @@
-"""Reading a user's file as text, and writing one so that a crash leaves the old one whole."""
+"""Read a user's file as text, and write one without losing another."""
 
 import codecs
+import io
 import os
-import re
-import unicodedata
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, TextIO
+
+from charset_normalizer import from_bytes
 
 from ecn_core.errors import InputError
-from ecn_core.notices import notify
 
 MAX_FILE_BYTES = 256 * 2**20
-
-_PIECE = re.compile(r".{0,499}\s|.{1,500}\W{0,30}", re.DOTALL)
-_MARKS = (  # UTF-32 comes first because its little-endian mark begins with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+PRIVATE = 0o600
 
 
 def read_bytes(path: Path) -> bytes:
@@ -36,54 +29,63 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def decode(data: bytes, source: object, encoding: str | None = None, *, has_flag: bool = False) -> str:
-    """Decode by byte-order mark, then as UTF-8, then as cp1252 with a notice. Line ends become LF.
-
-    There is no detector, because detectors misread short Western files. `has_flag` is for a source that
-    `--encoding` applies to.
-    """
-    fix = "Save it as UTF-8, or pass --encoding" if has_flag else "Save it as UTF-8"
-    known = encoding or next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    try:
-        try:
-            text = data.decode(known or "utf-8")
-        except UnicodeDecodeError:
-            if known:
-                raise
-            text = data.decode("cp1252")
-            notify(f"{source} is not UTF-8, so it was read as cp1252. Wrong letters? {fix}.")
-    except LookupError as error:
-        raise InputError(f"Unknown encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from error
-    except UnicodeError as error:
-        raise InputError(f"Cannot decode {source} ({error}). {fix}.") from error
-    if "\0" in text:
-        raise InputError(
-            f"{source} is binary, or UTF-16 without a byte-order mark. {fix}{' utf-16-le' * has_flag}."
-        )
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
-    """In pieces where there is no space, since sorting a long run of combining marks takes quadratic time."""
-    if text.isascii():
-        return text
-    return "".join(unicodedata.normalize(form, piece) for piece in _PIECE.findall(text))
+def encoding_of(data: bytes, source: object, fix: str = "Save it as UTF-8") -> str:
+    """Among the encodings that people's files come in. More would make a short text pass for another."""
+    found = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    if found is None:
+        raise InputError(f"{source} is not text in UTF-8, UTF-16 or cp1252. {fix}.")
+    return found.encoding
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary file to write, which takes the place of `path` once the block has succeeded."""
+def text_of(file: BinaryIO, encoding: str, source: object, fix: str = "Save it as UTF-8") -> Iterator[TextIO]:
+    """Without a byte-order mark, and with LF for every line end."""
+    try:
+        with file:
+            is_utf8 = codecs.lookup(encoding).name == "utf-8"
+            yield io.TextIOWrapper(file, "utf-8-sig" if is_utf8 else encoding)
+    except UnicodeError as error:
+        raise InputError(f"Cannot decode {source} ({error}). {fix}.") from error
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise InputError(f"Unknown encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from error
+
+
+def decode(data: bytes, source: object) -> str:
+    with text_of(io.BytesIO(data), encoding_of(data, source), source) as file:
+        return file.read()
+
+
+def check_free(path: Path, overwrite: bool, *, mark: str = "") -> None:
+    """Refuse to replace a file that we did not write. One that holds `mark` is ours."""
+    if path.name in ("manifest.json", "run.sqlite", "run.sqlite-wal") and path.exists():
+        raise InputError(f"{path} is a part of a run. Write somewhere else.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name.")
+    if path.exists() and not overwrite:
+        with path.open("rb") as file:
+            if not (mark and mark.encode() in file.read(2**22)):
+                raise InputError(f"{path} exists already. Write somewhere else, or pass --overwrite.")
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """A temporary file to write, which takes the place and the mode of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
+        draft.touch(PRIVATE if path.exists() else mode)
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with replacing(path, mode) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")

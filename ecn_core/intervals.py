@@ -32,10 +32,6 @@ def bootstrap(statistic: Callable[[Indices], float], count: int, seed: int = 0) 
     return float(low), float(high)
 
 
-def mean_interval(values: Floats, seed: int = 0) -> Interval | None:
-    return bootstrap(lambda drawn: float(values[drawn].mean()), len(values), seed)
-
-
 class Estimate(NamedTuple):
     mean: float | None
     interval: Interval | None

@@ -7,7 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from ecn_core.errors import InputError
 
@@ -17,6 +17,20 @@ Columns = Annotated[
     Option("--column", metavar="NAME=HEADER", help="Read a column from another header. Repeatable."),
 ]
 Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF or cp1252.")]
+
+
+def _be_strict(context: Context, asked: bool) -> bool:
+    if asked:
+        from ecn_core.tables.columns import strict_tables
+
+        context.with_resource(strict_tables())
+    return asked
+
+
+Strict = Annotated[
+    bool, Option("--strict", callback=_be_strict, help="Refuse a table that has an unusable row.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is in the way.")]
 Sample = Annotated[int | None, Option(min=1, help="Use a seeded random sample of this many rows.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: one in runs/.")]
 Concurrency = Annotated[

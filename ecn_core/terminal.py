@@ -12,16 +12,17 @@ from rich.status import Status
 from rich.table import Table
 
 from ecn_core.report import blocks
+from ecn_core.text import encodable
 
 # Markup and emoji codes are off because these consoles print people's and models' text.
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Text without the control characters that would steer a terminal."""
-    return _CONTROL.sub("", text)
+    return CONTROL.sub("", encodable(text))
 
 
 def print_json(document: Any) -> None:

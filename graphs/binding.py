@@ -13,7 +13,7 @@ from ecn_core.registry import Registry
 from graphs.pipelines import PipelineSpec, load_pipeline
 from graphs.safeguard import Safeguard
 from providers.base import Provider
-from providers.specs import ProviderSpec, as_provider
+from providers.specs import ProviderSpec, as_provider, provider_at
 from stages import Pipeline
 
 SAFEGUARDS = Registry("safeguard")
@@ -26,20 +26,35 @@ class Models:
         self._main = main
         self._made: dict[Any, Provider] = {}
 
-    def get(self, spec: ProviderSpec = None, base_url: str | None = None) -> Provider:
-        spec = self._main if spec is None else spec
-        key = (spec, base_url) if isinstance(spec, str | None) else id(spec)
-        if key not in self._made:
-            built = as_provider(spec, base_url=base_url)
-            named_again = isinstance(spec, str) and not isinstance(self._main, str | None)
-            self._made[key] = (
-                self.get() if named_again and self.get().describe() == built.describe() else built
-            )
-        return self._made[key]
+    def get(self, spec: ProviderSpec = None, base_url: str | None = None, key: str | None = None) -> Provider:
+        name = (spec, base_url, key) if isinstance(spec, str | None) else id(spec)
+        if name not in self._made:
+            self._made[name] = built = self._build(spec, base_url, key)
+            # A judge finds the run's server through any stage's provider.
+            server = None if isinstance(self._main, str | None) or spec is None else self.get().named_server
+            if isinstance(spec, str):
+                built.named_server = server
+            elif server and not built.named_server:
+                self._made[name] = copy.copy(built)
+                self._made[name].named_server = server
+        return self._made[name]
+
+    def _build(self, spec: ProviderSpec, base_url: str | None, key: str | None) -> Provider:
+        if not isinstance(spec, str):
+            return as_provider(self._main if spec is None else spec)
+        if base_url:
+            return provider_at(spec, base_url, key)
+        if isinstance(self._main, str | None):  # A bare spec has no address of its own.
+            return self.get() if spec == self._main else as_provider(spec)
+        built = self.get().or_named(spec)
+        return self.get() if built.describe() == self.get().describe() else built
 
     def bind(self, pipeline: Pipeline) -> Pipeline:
         stages = [
-            s.replace(provider=self.get(s.provider, s.base_url), base_url=None) for s in pipeline.stages
+            s.replace(
+                provider=self.get(s.provider, s.base_url, s.api_key_env), base_url=None, api_key_env=None
+            )
+            for s in pipeline.stages
         ]
         return pipeline.replace(stages=stages)
 

@@ -105,7 +105,7 @@ def build_graph(
         load_pipeline(pipeline), safeguards, crisis=crisis, revise=revise, deadline=deadline
     )
     bound = Models(provider).bind(asked)
-    found = get_judges(bound.judges if judges == () else listed(judges), lambda: bound.stages[-1].provider)
+    found = get_judges(bound.judges if judges == () else listed(judges), bound.stages[-1].provider.or_named)
     scoring = {"judge_" + re.sub(r"[:|]", "_", judge.name): judge for judge in found}
     after_reply = list(scoring)[:1]
     nodes, waves = Nodes(bound, safeguards_of(bound), persona_cache, after_reply), _waves(bound)

@@ -10,11 +10,13 @@ from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.graph.state import CompiledStateGraph
 
 from ecn_core.errors import EcnError
 from ecn_core.loop import per_process, stoppable
+from ecn_core.text import encodable
 from graphs.inputs import check_keys
 from graphs.state import CascadeInput, CascadeState, LooseInput, TurnState
 
@@ -54,22 +56,27 @@ class Graph(CompiledStateGraph[TurnState, None, LooseInput | CascadeInput, Casca
 
     def _prepare(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> tuple[Any, Any]:
         """The input to run, and the thread's lock if it needs one. It completes `options`."""
+        passed = (config or {}).get("configurable", {})
+        own_thread = "thread_id" in passed and "checkpoint_ns" not in passed  # As when a tool calls it.
         config = ensure_config(config)
         given = self.config.get("configurable", {}) if self.config else {}
         given = {**given, **config["configurable"]}
         saves = self.checkpointer is not False and (self.checkpointer or given.get(CONFIG_KEY_CHECKPOINTER))
         if saves and options.get("durability") is None:
             options["durability"] = "exit"  # Else every stage stores the whole conversation again.
-        if "langgraph_node" in config["metadata"]:  # A parent graph passes all its keys, and owns the thread.
-            return input, None
+        if "langgraph_node" in config["metadata"] and not own_thread:
+            return input, None  # A parent graph passes all its keys, and owns the thread.
         if isinstance(input, Mapping):
             check_keys(input)
-            input = {"draft": None, **input}  # Not that of the thread's last turn.
+            texts = {key: encodable(value) for key, value in input.items() if isinstance(value, str)}
+            input = {"draft": None, **input, **texts}  # Not the draft of the thread's last turn.
         if not saves:
             return input, None
+        # Two savers may share a database, but not their memory.
+        store = id(self.checkpointer) if isinstance(self.checkpointer, InMemorySaver) else ""
         guard, locks = _threads()
         with guard:
-            return input, locks.setdefault(str(given.get("thread_id")), _ThreadLock())
+            return input, locks.setdefault(f"{store} {given.get('thread_id')}", _ThreadLock())
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         input, lock = self._prepare(input, config, options)

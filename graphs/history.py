@@ -1,28 +1,21 @@
 """The part of a conversation that a stage gets to see."""
 
-from typing import Any
-
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from graphs.state import CascadeInput, accepted, attachments, encodable
+from graphs.state import CascadeInput, accepted
+from providers.messages import attachments, text_of, with_attachments
 
 
 def application_system(state: CascadeInput) -> str:
-    texts = dict.fromkeys(m.text for m in state["messages"] if isinstance(m, SystemMessage))
-    return encodable("\n\n".join(texts))
+    texts = dict.fromkeys(text_of(m) for m in state["messages"] if isinstance(m, SystemMessage))
+    return "\n\n".join(texts)
 
 
 def _count(messages: list[BaseMessage]) -> int:
     """Erring high for scripts outside ASCII, in which a character is often a whole token."""
     wide = sum(len(message.text.encode()) - len(message.text) for message in messages)
     return count_tokens_approximately(messages) + wide // 2
-
-
-def with_attachments(text: str, parts: list[Any]) -> HumanMessage:
-    return HumanMessage(
-        [*([{"type": "text", "text": text}] if text.strip() else []), *parts] if parts else text
-    )
 
 
 def recent_turns(state: CascadeInput, tokens: int | None, *, images: bool = False) -> list[BaseMessage]:
@@ -36,9 +29,9 @@ def recent_turns(state: CascadeInput, tokens: int | None, *, images: bool = Fals
     turns: list[BaseMessage] = []
     for message in accepted(state)[:-1]:
         if isinstance(message, HumanMessage):
-            turns.append(with_attachments(encodable(message.text), attachments(message) if images else []))
+            turns.append(with_attachments(text_of(message), attachments(message) if images else []))
         elif isinstance(message, AIMessage):
-            turns.append(AIMessage(encodable(message.text)))
+            turns.append(AIMessage(text_of(message)))
     turns = [turn for turn in turns if turn.text.strip() or attachments(turn)]
     if (excess := _count(turns) - tokens) <= 0:
         return turns

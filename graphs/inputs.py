@@ -5,13 +5,8 @@ from collections.abc import Iterable
 from langchain_core.messages import HumanMessage
 
 from ecn_core.errors import InputError, suggest
-from graphs.state import (
-    MAX_DEMOGRAPHICS_CHARACTERS,
-    MAX_MESSAGE_CHARACTERS,
-    CascadeInput,
-    TurnState,
-    attachments,
-)
+from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, CascadeInput, TurnState
+from providers.messages import attachments
 from stages import Pipeline, Turn
 from stages.placeholders import value_of
 

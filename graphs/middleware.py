@@ -11,7 +11,7 @@ from langchain.agents.middleware import (
     ModelRequest,
     ModelResponse,
 )
-from langchain.agents.middleware.types import OmitFromInput
+from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import RunnableConfig
@@ -25,6 +25,7 @@ from graphs.pipelines import PipelineSpec, load_pipeline
 from graphs.safeguard import Safeguard
 from graphs.state import MAX_MESSAGE_CHARACTERS
 from providers.callbacks import muted
+from providers.messages import attachments, text_of
 from providers.specs import ProviderSpec
 
 _MOST_MODELS = 8
@@ -32,8 +33,14 @@ _MOST_MODELS = 8
 
 class EmpathyState(AgentState[Any]):
     demographics: NotRequired[str | None]
+    screened: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    """The id of the person's latest message that has been screened."""
     crisis: NotRequired[Annotated[bool, OmitFromInput]]
     safeguards: NotRequired[Annotated[dict[str, Any], OmitFromInput]]
+
+
+def _latest_id(request: ModelRequest[Any]) -> str | None:
+    return next((message.id for message in reversed(request.messages) if message.type == "human"), None)
 
 
 def _final_answer(response: ModelResponse[Any]) -> AIMessage | None:
@@ -89,12 +96,19 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
     ) -> tuple[Any, RunnableConfig] | None:
         """The graph's arguments to screen the message, or to rewrite `answer`. None if there is no need."""
         asked = [at for at, message in enumerate(request.messages) if isinstance(message, HumanMessage)]
-        if not asked or (answer is None and asked[-1] != len(request.messages) - 1):
+        if not asked or (answer is None and _latest_id(request) == request.state.get("screened", "")):
             return None
         if answer and len(answer.text) > MAX_MESSAGE_CHARACTERS:
             return None
         messages = [*filter(None, [request.system_message]), *request.messages[: asked[-1] + 1]]
+        if answer:  # The rewrite needs no image, and its model may see none.
+            messages = [
+                HumanMessage(text_of(m) or "(An image.)") if attachments(m) and m.type == "human" else m
+                for m in messages
+            ]
+        context = request.runtime.context
         turn = {
+            "context": context if isinstance(context, dict) else getattr(context, "__dict__", None),
             "messages": messages,
             "demographics": request.state.get("demographics"),
             "draft": answer and answer.text,
@@ -102,18 +116,29 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
         return turn, {"configurable": {PART: "stages" if answer else "screen"}}
 
     @staticmethod
-    def _result(response: ModelResponse[Any], state: Any) -> ExtendedModelResponse[Any]:
+    def _result(
+        request: ModelRequest[Any], response: ModelResponse[Any], state: Any
+    ) -> ExtendedModelResponse[Any]:
         update = {"crisis": state.get("crisis", False), "safeguards": state.get("safeguards", {})}
-        return ExtendedModelResponse(response, Command(update=update))
+        ending = (
+            {"jump_to": "end"} if state.get("outcome") else {}
+        )  # Also where a structured response is due.
+        return ExtendedModelResponse(
+            response, Command(update={**update, **ending, "screened": _latest_id(request)})
+        )
 
-    def _rewritten(self, response: ModelResponse[Any], answer: AIMessage, state: Any) -> Any:
+    def _rewritten(
+        self, request: ModelRequest[Any], response: ModelResponse[Any], answer: AIMessage, state: Any
+    ) -> Any:
         reply = state["messages"][-1]
         usage = add_usage(answer.usage_metadata, reply.usage_metadata)
         changes = {"id": reply.id, "usage_metadata": usage}
         if reply.text != answer.text:  # Else it keeps its citations and other parts.
             changes["content"] = reply.text
         return self._result(
-            replace(response, result=[*response.result[:-1], answer.model_copy(update=changes)]), state
+            request,
+            replace(response, result=[*response.result[:-1], answer.model_copy(update=changes)]),
+            state | {"outcome": None},
         )
 
     def wrap_model_call(
@@ -121,12 +146,12 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
     ) -> Any:
         graph = self._graph(request)
         if (turn := self._turn(request, None)) and (state := graph.invoke(*turn))["outcome"]:
-            return self._result(ModelResponse(state["messages"][-1:]), state)
+            return self._result(request, ModelResponse(state["messages"][-1:]), state)
         with muted():
             response = handler(request)
         if (answer := _final_answer(response)) and (turn := self._turn(request, answer)):
-            return self._rewritten(response, answer, graph.invoke(*turn))
-        return self._result(response, {})
+            return self._rewritten(request, response, answer, graph.invoke(*turn))
+        return self._result(request, response, {})
 
     async def awrap_model_call(
         self,
@@ -135,9 +160,9 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
     ) -> Any:
         graph = self._graph(request)
         if (turn := self._turn(request, None)) and (state := await graph.ainvoke(*turn))["outcome"]:
-            return self._result(ModelResponse(state["messages"][-1:]), state)
+            return self._result(request, ModelResponse(state["messages"][-1:]), state)
         with muted():
             response = await handler(request)
         if (answer := _final_answer(response)) and (turn := self._turn(request, answer)):
-            return self._rewritten(response, answer, await graph.ainvoke(*turn))
-        return self._result(response, {})
+            return self._rewritten(request, response, answer, await graph.ainvoke(*turn))
+        return self._result(request, response, {})

@@ -116,7 +116,9 @@ class Nodes:
     async def stage(self, index: int, following: list[str], state: TurnState) -> Command[Any]:
         if state["taken_over"]:  # By a stage that ran beside the one that led here.
             return Command()
-        return await self._run(partial(run_stage, index=index, cache=self._cache), following, state)
+        return await self._run(
+            partial(run_stage, index=index, cache=self._cache, safeguards=self._safeguards), following, state
+        )
 
     async def answer(self, safeguard: Safeguard, state: TurnState) -> Command[Any]:
         if state["taken_over"] != safeguard.node:  # Another was quicker.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ecn_core.errors import InputError
+from ecn_core.options import split_names
 
 if TYPE_CHECKING:
     from stages import Pipeline
@@ -29,6 +30,15 @@ class PipelineFlags:
     ] = None
     revise_below: Annotated[float | None, _option("Revise a reply whose `empathy` is under this.")] = None
 
+    trust_file: Annotated[bool, _option("Let a pipeline file import code.", "--trust-file")] = False
+
+    def specs(self, names: str) -> list[Any]:
+        """For a job, which has to know the pipelines that are installed by their names."""
+        from graphs.pipelines import load_pipeline
+        from stages.pipeline import PIPELINES
+
+        return [n if n in PIPELINES else load_pipeline(n, trust=self.trust_file) for n in split_names(names)]
+
     def safeguards(self) -> dict[str, Any]:
         """Only what a flag sets, so that the rest stays as the pipeline has it."""
         asked: dict[str, dict[str, Any]] = {
@@ -45,4 +55,6 @@ class PipelineFlags:
     def pipeline(self, spec: str) -> "Pipeline":
         from graphs.pipelines import load_pipeline, with_settings
 
-        return with_settings(load_pipeline(spec), self.temperature, self.max_tokens).guard(self.safeguards())
+        return with_settings(
+            load_pipeline(spec, trust=self.trust_file), self.temperature, self.max_tokens
+        ).guard(self.safeguards())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ecn_core.errors import InputError
 from ecn_core.files import decode, read_bytes
+from graphs.trust import check_untrusted
 from stages import Pipeline, Stage
 from stages.pipeline import get_pipeline
 from stages.toml import parse_pipeline
@@ -12,11 +13,12 @@ from stages.toml import parse_pipeline
 PipelineSpec = str | Path | Pipeline | Sequence[str | Stage]
 
 
-def load_pipeline(spec: PipelineSpec) -> Pipeline:
+def load_pipeline(spec: PipelineSpec, *, trust: bool = False) -> Pipeline:
     """The value that describes a graph.
 
     Args:
         spec: A registered name, `module:attribute`, a TOML file's path, a Pipeline or a list of stages.
+        trust: Lets a file import code that is no installed plugin.
     """
     if isinstance(spec, str) and (spec.lower().endswith(".toml") or "/" in spec):
         spec = Path(spec)
@@ -24,7 +26,7 @@ def load_pipeline(spec: PipelineSpec) -> Pipeline:
         return get_pipeline(spec)
     text = decode(read_bytes(spec), spec)
     try:
-        return parse_pipeline(text, spec.stem)
+        return parse_pipeline(text, spec.stem, None if trust else check_untrusted)
     except InputError as error:
         raise InputError(f"{spec}: {error}") from error
 

@@ -46,6 +46,8 @@ class ReplyStream:
         self._is_held = is_held
         self._run: AsyncCallbackManagerForLLMRun | None = None
         self._sent = ""
+        self.has_first_token = False
+        """Whether some text could have been shown, even if nobody is watching."""
         self.id = f"{REPLY_ID}{uuid4()}"
 
     @property
@@ -63,7 +65,8 @@ class ReplyStream:
             await self._run.on_llm_new_token(chunk.text, chunk=ChatGenerationChunk(message=chunk))
 
     async def hear(self, text: str) -> None:
-        if self.begun or not self._is_held(text):
+        self.has_first_token = self.has_first_token or not self._is_held(text)
+        if self._audience.handlers and (self.begun or not self._is_held(text)):
             new, self._sent = text.removeprefix(self._sent), text
             await self._emit(AIMessageChunk(content=new, id=self.id))
 

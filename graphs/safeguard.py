@@ -1,7 +1,8 @@
 """The points at which a safeguard attaches to a turn."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict
 
@@ -59,8 +60,10 @@ class Safeguard:
     __pydantic_config__ = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
 
     def __init_subclass__(cls) -> None:
-        cls.name = getattr(cls, "name", cls.__name__)
-        cls.node = getattr(cls, "node", f"{cls.name}_reply")
+        if getattr(cls, "name", None) in (None, *(base.__name__ for base in cls.__mro__)):
+            cls.name = cls.__name__
+        if getattr(cls, "node", "_reply").endswith("_reply") and "node" not in vars(cls):
+            cls.node = f"{cls.name}_reply"
 
     def attach(self, pipeline: Pipeline) -> None:
         """When the graph is built. Every stage has its `provider` by now. Raise InputError for a mistake."""
@@ -74,6 +77,10 @@ class Safeguard:
     async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
         """Round every call of the turn, those of judges and other safeguards too."""
         return await send(call)
+
+    async def around_function(self, turn: RunningTurn, run: Callable[[], Awaitable[Any]]) -> Any:
+        """Round a stage's `function`."""
+        return await run()
 
     def holds(self, turn: RunningTurn, text: str) -> bool:
         """Whether the reply so far is kept from the stream. Once no safeguard holds it, it all streams.

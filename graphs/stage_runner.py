@@ -1,18 +1,19 @@
 """Decide whether a stage runs and whether it writes the reply, and run it."""
 
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from langgraph.errors import GraphBubbleUp
 
 from ecn_core.errors import EcnError
 from graphs.persona_cache import PersonaCache
-from graphs.safeguard import Reply, TakeOver
+from graphs.safeguard import Reply, Safeguard, TakeOver
 from graphs.state import StageRecord
 from graphs.turn import RunningTurn, announce
 from providers.calls import Call
-from providers.errors import CallError
+from providers.errors import CallError, SchemaError
 from providers.schemas import json_request, parse, response_format
 from stages import Stage, Turn
 
@@ -137,15 +138,20 @@ class _Asker:
                 plain: Any = {"prompt": prompt, "output": instance.model_dump_json(), "outcome": "ok"}
                 self.record = record | plain if final else None
                 return instance
-        raise CallError(
+        raise SchemaError(
             f"Stage '{self._stage.name}': the model's answers do not fit the schema {schema.__name__}. "
             "Raise that stage's max_tokens, simplify the schema, or give the stage a stronger provider."
         )
 
 
-async def _record(stage: Stage, turn: RunningTurn, ask: _Asker) -> StageRecord:
+async def _record(
+    stage: Stage, turn: RunningTurn, ask: _Asker, safeguards: Sequence[Safeguard]
+) -> StageRecord:
     started = turn.seconds
-    output = await stage.run(_view(turn, turn.stages), ask)
+    run = partial(stage.run, _view(turn, turn.stages), ask)
+    for safeguard in reversed(safeguards) if stage.function else ():
+        run = partial(safeguard.around_function, turn, run)
+    output = await run()
     if stage.schema:
         output = stage.schema.model_validate(output).model_dump_json()
     if not isinstance(output, str):
@@ -160,14 +166,16 @@ def _without_call(name: str, seconds: float) -> StageRecord:
     return record
 
 
-async def run_stage(turn: RunningTurn, index: int, cache: PersonaCache | None) -> Reply | None:
+async def run_stage(
+    turn: RunningTurn, index: int, cache: PersonaCache | None, safeguards: Sequence[Safeguard]
+) -> Reply | None:
     """The reply, if this stage is the last that runs."""
     stage, is_final = turn.pipeline.stages[index], index == len(turn.pipeline.stages) - 1
     if await _applies(turn, stage, set()):
         turn.writer = stage
         writes = await _is_last(turn, index, {stage.name})
         ask = _Asker(turn, index, writes, cache)
-        work = _record(stage, turn, ask)
+        work = _record(stage, turn, ask, safeguards)
         turn.keep(record := await (_explained(stage, "code", work) if stage.runs_code else work))
         if writes or (writes is None and await _is_last(turn, index, set())):
             if not record["output"].strip() and record["outcome"] == "ok":

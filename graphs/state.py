@@ -1,11 +1,11 @@
 """The graph's state: plain data, so that any checkpointer can store it."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, NotRequired
 
 from langchain_core.messages import (
     AnyMessage,
-    BaseMessage,
     HumanMessage,
     MessageLikeRepresentation,
     SystemMessage,
@@ -13,11 +13,14 @@ from langchain_core.messages import (
 from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic makes no schema of typing's.
 
+from ecn_core.text import encodable
+from providers.messages import mended
 from providers.outcomes import Outcome
 
 MAX_MESSAGE_CHARACTERS = 50_000
 MAX_DEMOGRAPHICS_CHARACTERS = 2_000
 REPLY_ID = "ecn-"
+_GIVEN_ID = re.compile(r"(lc_)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # As LangChain does.
 INTRODUCTION = "I am {identity}. {message}"
 
 
@@ -33,17 +36,28 @@ class StageRecord(TypedDict):
     cached: bool
 
 
+def _is_replaceable(message: AnyMessage) -> bool:
+    """One whose id the application has chosen is replaced by that id alone."""
+    return isinstance(message, SystemMessage) and bool(_GIVEN_ID.fullmatch(message.id or ""))
+
+
 def _add_messages(left: Any, right: Any) -> Any:
     """LangGraph's reducer, except that a new turn's system prompt replaces those of earlier turns.
 
     A parent graph hands over its whole thread at once. There, our own replies show where turns ended.
     """
     merged: Any = add_messages(left, right)
-    replies = (at for at in range(len(left), len(merged)) if (merged[at].id or "").startswith(REPLY_ID))
-    for start in reversed([len(left), *replies]):
-        if any(isinstance(message, SystemMessage) for message in merged[start:]):
-            return [m for m in merged[:start] if not isinstance(m, SystemMessage)] + merged[start:]
-    return merged
+    known = set(map(id, left))
+    new = [at for at, message in enumerate(merged) if id(message) not in known]
+    for at in new:
+        merged[at] = mended(merged[at])
+    if not (systems := [at for at in new if isinstance(merged[at], SystemMessage)]):
+        return merged
+    ended = max(
+        (at for at in new if at < systems[-1] and (merged[at].id or "").startswith(REPLY_ID)), default=-1
+    )
+    current = {at for at in systems if at > ended}
+    return [message for at, message in enumerate(merged) if at in current or not _is_replaceable(message)]
 
 
 class _Conversation(TypedDict):
@@ -116,17 +130,6 @@ def new_turn() -> dict[str, Any]:
     public: dict[str, Any] = {"stages": [], "scores": {}, "drafts": [], "safeguards": {}, "outcome": None}
     private = {"decided": {}, "tokens": {}, "seconds": 0, "taken_over": ""}
     return {**public, "crisis": False, "fallback": False, **private}
-
-
-def attachments(message: BaseMessage) -> list[Any]:
-    """The parts of a message that are not text, such as images."""
-    parts = [] if isinstance(message.content, str) else message.content
-    return [part for part in parts if isinstance(part, dict) and part.get("type") != "text"]
-
-
-def encodable(text: str) -> str:
-    """Half a surrogate pair, which JSON and shells can deliver, would crash tokenizers and clients."""
-    return text.encode("utf-8", "replace").decode()
 
 
 def accepted(state: CascadeInput) -> list[AnyMessage]:

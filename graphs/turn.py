@@ -11,11 +11,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
 
 from ecn_core.errors import EcnError
-from graphs.history import application_system, recent_turns, with_attachments
+from ecn_core.text import encodable
+from graphs.history import application_system, recent_turns
 from graphs.reply_stream import ReplyStream
-from graphs.state import StageRecord, TurnState, accepted, attachments, demographics_of, encodable, query_of
+from graphs.state import StageRecord, TurnState, accepted, demographics_of, query_of
 from providers.calls import Call, Completion, Send, complete
 from providers.errors import ContextError, EmptyReplyError
+from providers.messages import attachments, with_attachments
 from stages import Pipeline, Stage, Turn
 
 REPLY_SETTINGS = "ecn_reply_settings"

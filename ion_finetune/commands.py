@@ -65,7 +65,7 @@ class MaterialFlags(TableFlags):
     def read(self) -> Any:
         from ion_finetune import read_materials
 
-        given = asdict(self)
+        given = {name: value for name, value in asdict(self).items() if name != "strict"}
         return read_materials(columns=split_pairs(given.pop("column"), "--column"), **given)
 
 

@@ -229,7 +229,9 @@ def train(
         raise InputError("An interval needs at least two test sentences and two test events.")
     materials, adapted = materials or read_materials(), None if teacher is None else as_provider(teacher)
     own = isinstance(recipe, SftDpo)
-    labellers = UsThemProbe.labellers(judges or ("regard-nli" if own else PICKER), lambda: load(model))
+    labellers = UsThemProbe.labellers(
+        judges or ("regard-nli" if own else PICKER), lambda spec: spec or load(model)
+    )
     if own and teacher is None and labellers[0].name == PICKER:
         notify(f"'{PICKER}' also picks the training sentences, so it will flatter the result.")
     sizes, accelerator = (

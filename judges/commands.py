@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from ecn_core.options import Columns, Encoding, Json, Sample, Seed, split_pairs, with_flags
+from ecn_core.options import Columns, Encoding, Json, Overwrite, Sample, Seed, Strict, split_pairs, with_flags
 from ecn_core.report.blocks import estimate, number
 from ecn_core.terminal import print_json, print_table, stderr
 from judges.judge import Judge
@@ -27,7 +27,7 @@ Label = Annotated[str, Option(metavar="COLUMN", help="The header of people's rat
 
 def chosen_judges(judges: str | None, provider: ProviderFlags) -> list[Judge] | None:
     """None stays None: the default set, which needs no provider, and loads once the input is known good."""
-    return None if judges is None else get_judges(judges, provider.model)
+    return None if judges is None else get_judges(judges, provider.or_named)
 
 
 @with_flags
@@ -37,6 +37,7 @@ def score_command(
     judges: Judges = None,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
     as_json: Json = False,
 ) -> None:
     """Score replies that came from anywhere. The provider is for judges that ask one, such as rubric."""
@@ -78,6 +79,8 @@ def validate(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Measure how well judges agree with people, and whether controls fool them."""
@@ -93,6 +96,7 @@ def validate(
         seed=seed,
         columns=split_pairs(column, "--column"),
         encoding=encoding,
+        overwrite=overwrite,
         progress=True,
     )
     stderr.print(f"The plot is in {plot}")
@@ -123,13 +127,22 @@ def fit(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Learn a judge from your own rated replies, cross-validated by post."""
     from judges import fit_judge
 
     results = fit_judge(
-        file, label, out, seed=seed, columns=split_pairs(column, "--column"), encoding=encoding, progress=True
+        file,
+        label,
+        out,
+        seed=seed,
+        columns=split_pairs(column, "--column"),
+        encoding=encoding,
+        overwrite=overwrite,
+        progress=True,
     )
     stderr.print(f"To use the judge: --judges {out}")
     if as_json:

@@ -17,7 +17,8 @@ _DATES = (
     r"(?-i:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
     r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?|(?<=\d )May|May(?= \d))"
     r"|(?:(?:next|last) )?(?:mon|tues|wednes|thurs|fri|satur|sun)day|today|tonight|tomorrow|yesterday"
-    r"|(?:next|last) (?:week|month|year)"
+    r"|(?:next|last|per|each|every|(?:within|in|after|for) an?) (?:hour|day|week|month|year)"
+    r"|(?:dai|week|month|year|annual)ly|(?:first|second|third|[a-z]{3,}th)(?= of (?-i:[A-Z]))"
 )
 _CURRENCY = "$€£¥₹₩₽₦"
 _FACT = re.compile(
@@ -30,16 +31,23 @@ _FACT = re.compile(
     rf"|(?P<number>(?:(?<![a-z0-9])[+]?\d+(?:[.,:/]\d+)*(?:st|nd|rd|th)?"
     rf"|\b(?:{_NUMBER_WORDS}|one(?=[ -](?:{_UNITS})\b)))"
     rf"(?:[ -]?(?:{_UNITS})\b|(?![a-z0-9_]|-[a-z0-9]*(?-i:[A-Z]))))"
-    r"|(?P<code>(?<![a-z0-9_-])(?:(?=[a-z0-9_-]*\d)[a-z0-9_-]+|(?-i:[A-Z][A-Z_-]{2,}\b)))",
+    r"|(?P<code>(?<![a-z0-9_-])(?:(?=[a-z0-9_-]*\d)[a-z0-9_-]+|(?-i:[A-Z][A-Z_-]{2,}\b|(?<=, )[A-Z]{2}\b)))",
     re.IGNORECASE,
 )
-_NAME = re.compile(r"(?<=[a-z0-9,] )(?!I\b)[A-Z][a-z]+")  # Of a street, a town, a plan, a person.
+_NAME = re.compile(r"(?<=[a-z0-9,][ \n])(?<!,\n)(?!I\b)[A-Z][a-z]+")  # Of a street, a town, a plan, a person.
 _CLAUSE_END = re.compile(r"[.;:!?,]\s|\n|\b(?:but|however|although|though|while|so|because|since|as)\b")
 _NO = re.compile(
     r"n't\b|\b(?:not|cannot|no|never|none|neither|nor|unable|declined?|denied|rejected|refused|ineligible"
     r"|unavailable|impossible|non)\b"
 )
 _COURTESY = re.compile(r"(?:don't|do not) (?:hesitate|worry)|no (?:worries|problem)")
+_GRANTS = re.compile(
+    r"\b(?:we|i|you|it)(?:'ll|'ve| can| will| have| may|'re (?:able|happy)| are (?:able|happy))\b"
+)
+_NOT_TO_ADD = re.compile(  # A promise, a gap to fill in, or a word about the rewriting itself.
+    r"\b(?:promise|guarantee|(?:i|we)(?:'ll| will) (?:make sure|follow up))\b|\[[a-z ]+\](?!\()"
+    r"|\b(?:draft|rewritten|(?:revised|original|warmer) (?:reply|response|answer|version))\b"
+)
 _FILLER = {
     *(
         "this",
@@ -79,16 +87,16 @@ def _plain(text: str) -> str:
 
 
 def _facts(text: str) -> dict[str, list[str]]:
-    """By kind, each once, in the order in which they come."""
-    found: dict[str, dict[str, None]] = {kind: {} for kind in _FACT.groupindex}
+    """By kind, in the order in which they come."""
+    found: dict[str, list[str]] = {kind: [] for kind in _FACT.groupindex}
     for match in _FACT.finditer(text):
         kind, fact = str(match.lastgroup), match[0].rstrip(".,;:!?'")
         if kind in ("number", "date", "amount"):
             fact = re.sub(r"(?<=\d)(st|nd|rd|th)\b|(?<=[ap])\.(?=m)", "", fact.lower())
             fact = re.sub(r"(?<=\d)[ -]?(?=[a-z])", " ", fact)
             fact = re.sub(r"(?<=minute|..hour|...day|..week|.month|..year)s$", "", fact)
-        found[kind][fact] = None
-    return {kind: list(facts) for kind, facts in found.items()}
+        found[kind].append(fact)
+    return found
 
 
 def _stems(text: str) -> set[str]:
@@ -109,8 +117,17 @@ def _turned_round(draft: str, rewrite: str) -> str | None:
         others = (_stems(clause) for clause, refused in clauses if (refused is not None) == no)
         return any(2 * len(subject & other) >= len(subject) for other in others)
 
+    def covered(subject: set[str], clauses: list[tuple[str, set[str] | None]]) -> bool:
+        return any(
+            refused is None and subject <= _stems(clause) and _GRANTS.search(clause)
+            for clause, refused in clauses
+        )
+
     for clause, refused in before:
-        if refused is not None and not said(refused, after, no=True):
+        if refused is None:
+            continue
+        granted = refused and covered(refused, after) and not covered(refused, before)
+        if granted or not said(refused, after, no=True):
             return f"the rewrite no longer says no in '{clause}'"
     for clause, refused in after:
         if refused and said(refused, before, no=False) and not said(refused, before, no=True):
@@ -127,11 +144,13 @@ def changed_fact(draft: str, rewrite: str, message: str = "") -> str | None:
             return f"the rewrite lacks the {kind} '{lost}'"
         if added := next((fact for fact in after[kind] if fact not in facts), None):
             return f"the rewrite adds the {kind} '{added}'"
-        if facts != after[kind]:  # Two amounts may have changed places.
+        if facts not in (after[kind], list(dict.fromkeys(after[kind]))):  # Two may have changed places.
             return f"the rewrite has the {kind}s in another order"
     known, kept = (set(re.findall(r"\w+", text.lower())) for text in (f"{draft} {message}", rewrite))
     if lost := next((name for name in _NAME.findall(draft) if name.lower() not in kept), None):
         return f"the rewrite lacks the name '{lost}'"
     if added := next((name for name in _NAME.findall(rewrite) if name.lower() not in known), None):
         return f"the rewrite adds the name '{added}'"
+    if added := next((found for found in _NOT_TO_ADD.findall(rewrite.lower()) if found not in draft.lower()), None):
+        return f"the rewrite adds '{added}'"
     return _turned_round(draft, rewrite)

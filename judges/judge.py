@@ -10,6 +10,7 @@ from contextvars import copy_context
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ecn_core.code import code_hash
 from ecn_core.errors import EcnError, InputError
 from ecn_core.loop import per_process
 from ecn_core.runs.plan import Allowance
@@ -57,7 +58,7 @@ class Judge(ABC):
     def load(self) -> None:  # noqa: B027
         """Load what `measure` needs, once. Raises UnavailableError if it cannot run here."""
 
-    def offer_provider(self, provider: Callable[[], Any]) -> None:  # noqa: B027
+    def offer_provider(self, provider: Callable[..., Any]) -> None:  # noqa: B027
         """A judge that needs a chat model, and has none, calls `provider()` to share the command's."""
 
     def revision(self) -> str | None:
@@ -136,6 +137,9 @@ class FunctionJudge(Judge):
         self, name: str, function: Callable[[str, str], float | None], *, higher_is_better: bool = True
     ) -> None:
         self.name, self.function, self.higher_is_better = name, function, higher_is_better
+
+    def revision(self) -> str:
+        return code_hash(self.function, mutable=True)
 
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
         values = map(self.function, responses, messages)

@@ -50,12 +50,11 @@ class Rubric(Judge):
 
     def __init__(self, provider: ProviderSpec = None) -> None:
         self._chat: Provider | None = None
-        if provider is not None:
-            self.offer_provider(lambda: provider)
+        self._named = provider
 
-    def offer_provider(self, provider: Callable[[], Any]) -> None:
+    def offer_provider(self, provider: Callable[..., Any]) -> None:
         if self._chat is None:
-            self._chat = as_provider(provider())
+            self._chat = as_provider(provider(self._named))
             self.model = self._chat.label
 
     @property

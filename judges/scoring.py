@@ -41,12 +41,13 @@ def read_for_judges(
     more: Sequence[Column],
     columns: Mapping[str, str] | None,
     encoding: str | None,
+    keep_unusable: bool = False,
 ) -> tuple[list[Judge], list[Row]]:
     """The loaded judges and the table. A column is required if a judge that was named reads it."""
     named = None if specs is None else get_judges(specs)
     needed = {name for judge in named or () for name in judge.reads} or {"response"}
     wanted = [replace(column, required=column.name in needed) for column in (RESPONSE, MESSAGE)]
-    rows = read_table(path, [*wanted, *more], columns, encoding)
+    rows = read_table(path, [*wanted, *more], columns, encoding, keep_unusable=keep_unusable)
     judges = load_judges(named)  # Slow, so only once the file is known to be good.
     if named is None:
         judges = [judge for judge in judges if _has_its_columns(judge, rows[0])]
@@ -79,6 +80,12 @@ def score_file(
         encoding: Where it is not UTF or cp1252.
         progress: Whether to show a progress bar.
     """
-    chosen, rows = read_for_judges(path, judges, (), columns, encoding)
+    chosen, rows = read_for_judges(path, judges, (), columns, encoding, keep_unusable=True)
     scores = {judge.name: score_all(judge, *texts_of(rows), progress) for judge in chosen}
-    return [{name: values[index] for name, values in scores.items()} for index in range(len(rows))]
+    return [
+        {
+            name: Score(None, reason=f"{row.place}: {row.fault}") if row.fault else own[at]
+            for name, own in scores.items()
+        }
+        for at, row in enumerate(rows)
+    ]

@@ -20,8 +20,10 @@ DEFAULT_JUDGES = ("eq", "regard", "perplexity", "empathy")
 _FALLBACKS = {"regard": "regard-nli"}
 
 JudgeSpecs = str | Iterable[str | Path | Judge] | None
-ProviderSource = Callable[[], Any]
-"""Gives the chat model that judges share. It is called only if one of them needs it."""
+ProviderSource = Callable[..., Any]
+"""Gives the chat model that judges share, or with a spec, that model on the same server.
+
+It is called only if one of them needs it."""
 
 
 def listed(specs: JudgeSpecs) -> list[str | Path | Judge]:
@@ -90,7 +92,7 @@ def get_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> li
     None or `default` is the default set, less those that cannot run. A judge that is asked for by name
     is never left out.
     """
-    provider = cache(provider)
+    shared = cache(provider)
     judges: list[Judge] = []
     for spec in listed(specs):
         judges += usable_judges(DEFAULT_JUDGES) if spec == "default" else [get_judge(spec)]
@@ -98,7 +100,7 @@ def get_judges(specs: JudgeSpecs, provider: ProviderSource = get_provider) -> li
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"The judge '{twice}' is given twice. Remove or rename one.")
     for judge in judges:
-        judge.offer_provider(provider)
+        judge.offer_provider(lambda spec=None: shared(spec) if isinstance(spec, str | None) else spec)
     return judges
 
 

@@ -12,13 +12,16 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langsmith import tracing_context
+from pydantic import PrivateAttr
 
 from ecn_core.errors import InputError
 from ecn_core.loop import Loop, from_thread, in_background
 from providers.base import Chunks, Provider, as_chunk
 from providers.forks import part_connections_at_fork
-from providers.own_names import TIMEOUT_FIELDS, describe, has_timeout, own_settings, reasoning_room
+from providers.own_names import TIMEOUT_FIELDS, budget_in, describe, has_timeout, own_settings, reasoning_room
 from providers.probabilities import OPTIONAL_ABILITIES
+from providers.quirks import shows_no_thought
+from providers.reasoning import OPEN, was_opened_before
 
 
 class PassedIn(Provider):
@@ -28,10 +31,19 @@ class PassedIn(Provider):
     max_retries: int = 0
 
     real: ClassVar[bool] = False  # `forbid_real_requests` leaves it alone, since it may be a double.
+    remote: ClassVar[bool] = True
+
+    _opens_reasoning: bool | None = PrivateAttr(default=None)
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
         part_connections_at_fork(self.chat)
+        if self.chat._llm_type == "openai-chat" and (address := getattr(self.chat, "openai_api_base", None)):
+            self.named_server = {
+                "prefix": "openai",
+                "base_url": address,
+                "api_key": self.chat.root_client.api_key,  # type: ignore[attr-defined]
+            }
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.chat, name) if name in OPTIONAL_ABILITIES else super().__getattr__(name)  # type: ignore[misc]
@@ -57,7 +69,7 @@ class PassedIn(Provider):
     def output_limit(self, max_tokens: int) -> int:
         fields = own_settings(self.chat, {"max_tokens": max_tokens}, {}, {})
         own = describe(self.chat.model_copy(update=fields))
-        return int(own.get("max_tokens", max_tokens + reasoning_room(self.chat, {})))
+        return max(max_tokens, budget_in(own) or max_tokens + reasoning_room(self.chat, {}))
 
     def uncached(self) -> Provider:
         if self.chat.cache or (self.chat.cache is None and get_llm_cache() is not None):
@@ -79,6 +91,20 @@ class PassedIn(Provider):
         fields, arguments = settings["fields"], settings["arguments"]
         chat = self.chat.model_copy(update=fields) if fields else self.chat  # A double may count its calls.
 
+        # Until a whole reply has shown otherwise, what a server sends first may be the model's reasoning.
+        stream = stream and (
+            self._opens_reasoning is not None or not self.named_server or shows_no_thought(self.model)
+        )
+        if self._opens_reasoning:
+            yield AIMessageChunk(content=OPEN)
+
+        def seen(piece: AIMessage) -> AIMessageChunk:
+            if not stream and (
+                was_opened_before(piece.text) or piece.response_metadata.get("finish_reason") == "stop"
+            ):
+                self._opens_reasoning = self._opens_reasoning or was_opened_before(piece.text)
+            return _as_piece(piece)
+
         def blocking() -> Generator[AIMessage, None, None]:
             with tracing_context(enabled=False):
                 yield from (
@@ -89,12 +115,12 @@ class PassedIn(Provider):
             if in_background():  # A sync caller expects the model's sync client, with its proxy or mock.
                 async with aclosing(from_thread(blocking())) as pieces:
                     async for piece in pieces:
-                        yield _as_piece(piece)
+                        yield seen(piece)
             elif stream:
                 async for piece in chat.astream(messages, **arguments):
                     yield _as_piece(piece)
             else:
-                yield as_chunk(await chat.ainvoke(messages, **arguments))
+                yield seen(await chat.ainvoke(messages, **arguments))
         sent = describe(chat) | {name: arguments[name] for name in arguments.keys() & _SAMPLING}
         yield AIMessageChunk(content="", response_metadata={"request": sent})
 
@@ -141,7 +167,8 @@ class Wrapped(Provider):
         return self.models[0].is_chat()
 
     def output_limit(self, max_tokens: int) -> int:
-        return max(model.output_limit(max_tokens) for model in self.models)
+        budget = max(max_tokens, budget_in(self.describe()) or 0)
+        return max(model.output_limit(budget) for model in self.models)
 
     def uncached(self) -> Provider:
         return adapt(_rebuilt(self.wrapper, lambda model: model.uncached()))
@@ -188,4 +215,11 @@ def adapt(model: Runnable[Any, Any]) -> Provider:
         return provider
 
     wrapper = _rebuilt(model, collected)
-    return Wrapped(model=models[0].model, wrapper=wrapper, models=models, max_retries=0, timeout=math.inf)
+    return Wrapped(
+        model=models[0].model,
+        wrapper=wrapper,
+        models=models,
+        named_server=models[0].named_server,
+        max_retries=0,
+        timeout=math.inf,
+    )

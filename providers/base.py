@@ -1,8 +1,10 @@
 """What every provider has: the rate limit, the timeout, retries, and LangChain's ways in."""
 
 import asyncio
+import math
 import random
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
@@ -21,14 +23,20 @@ from pydantic import ConfigDict, Field, PrivateAttr
 from ecn_core.loop import Loop, aiterate, background_loop, iterate, run_sync
 from ecn_core.notices import notify
 from providers.errors import CallError, TransientError
-from providers.outcomes import VisibleStream
+from providers.messages import sendable
+from providers.reasoning import VisibleStream
 from providers.schemas import structured
+from providers.specs import ProviderSpec, provider_beside
 from providers.switch import check_allowed
 
 Chunks = AsyncGenerator[AIMessageChunk | None, None]
 """A reply in pieces. None is a sign of life from a call that waits its turn, and restarts the timeout."""
 
 _LONGEST_WAIT = 120
+_TIMEOUTS_A_CALL = 5
+_LONGEST_CALL = 3600  # Seconds.
+_UNSET_BUDGET = 32_000
+_CHARACTERS_A_TOKEN = 16  # Four times the usual.
 
 
 class Listener(Protocol):
@@ -80,10 +88,14 @@ class Provider(BaseChatModel):
     max_retries: int = Field(default=4, ge=0)
     backoff: float = Field(default=0.5, ge=0)
     rpm: float | None = Field(default=None, gt=0)
+    named_server: dict[str, Any] | None = Field(default=None, repr=False)
+    """The prefix, address and key that the user gave with it, which other models that they name share."""
     cache: bool = False  # An application's global LLM cache would turn ten samples into one.
 
     real: ClassVar[bool] = True
     suggested_concurrency: ClassVar[int] = 8
+    remote: ClassVar[bool] = False
+    """Whether a server writes its replies, which may drip or never end."""
     seeded: ClassVar[bool] = False
     """Whether a call's `seed` setting makes its sample repeatable."""
     takes_images: ClassVar[bool] = False
@@ -133,6 +145,10 @@ class Provider(BaseChatModel):
         """What shapes its replies, without keys, for run folders."""
         return {"provider": self._llm_type, **self._identifying_params}
 
+    def or_named(self, spec: ProviderSpec = None) -> "Provider":
+        """Itself; or the model that a stage or judge names, on the server that the user gave for this one."""
+        return self if spec is None else provider_beside(spec, self.named_server)
+
     def uncached(self) -> "Provider":
         """For a job: a LangChain cache would answer every run with the first one's reply."""
         return self.model_copy(update={"cache": False}) if self.cache else self
@@ -176,10 +192,13 @@ class Provider(BaseChatModel):
         return {"model": self.model}
 
     async def _attempt(
-        self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool
+        self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool, size: float
     ) -> AsyncGenerator[AIMessageChunk, None]:
+        """A reply is cut off after `size` characters, or chunks, whatever the server goes on to send."""
+        longest = _TIMEOUTS_A_CALL * self.timeout if math.isfinite(self.timeout) else _LONGEST_CALL
+        ends = time.monotonic() + longest if self.remote else math.inf
         async with aclosing(self._reply(messages, settings, stream)) as chunks:
-            while True:
+            while size > 0:
                 try:
                     async with asyncio.timeout(self.timeout):
                         chunk = await anext(chunks)
@@ -189,8 +208,14 @@ class Provider(BaseChatModel):
                     raise TransientError(
                         f"{self.label} was silent for {self.timeout:g} s (--timeout sets the limit)"
                     ) from error
+                if time.monotonic() > ends:
+                    raise CallError(
+                        f"{self.label} had not finished after {longest:g} s. A larger --timeout allows more."
+                    )
                 if chunk is not None:
+                    size -= max(1, len(chunk.text)) * stream
                     yield chunk
+        yield AIMessageChunk(content="", response_metadata={"finish_reason": "length"})
 
     async def _admit(self) -> None:
         if self._limiter:
@@ -206,7 +231,7 @@ class Provider(BaseChatModel):
     def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
         kwargs.pop("listener", None)
         settings = {**kwargs.pop("defaults", {}), **kwargs.pop("settings", {})}
-        return super()._get_invocation_params(stop, **settings | kwargs)
+        return super()._get_invocation_params(**{"stop": stop, **settings, **kwargs})
 
     async def _chunks(
         self, messages: list[BaseMessage], arguments: dict[str, Any], begun: Callable[[], bool] | None
@@ -218,10 +243,13 @@ class Provider(BaseChatModel):
             raise CallError("The reply broke off. Send the message again.")
         await asyncio.to_thread(self.load)
         arguments.pop("stream", None)
-        settings = self._settings(arguments.pop("defaults", {}), arguments, arguments.pop("settings", {}))
+        defaults, asked = arguments.pop("defaults", {}), arguments.pop("settings", {})
+        settings, messages = self._settings(defaults, arguments, asked), sendable(messages)
+        budget = {**defaults, **arguments, **asked}.get("max_tokens") or _UNSET_BUDGET
         for attempt in range(self.max_retries + 1):
             await self._admit()
-            source = aiterate(self._attempt(messages, settings, begun is not None), self._loop())
+            size = _CHARACTERS_A_TOKEN * max(256, self.output_limit(budget)) if self.remote else math.inf
+            source = aiterate(self._attempt(messages, settings, begun is not None, size), self._loop())
             try:
                 async with aclosing(source) as chunks:
                     async for chunk in chunks:

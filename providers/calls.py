@@ -14,7 +14,8 @@ from ecn_core.errors import EcnError
 from ecn_core.runs.plan import Allowance
 from providers.base import Listener, Provider
 from providers.errors import explained
-from providers.outcomes import Outcome, outcome_of, visible
+from providers.outcomes import Outcome, outcome_of
+from providers.reasoning import visible
 
 
 @dataclass(frozen=True)

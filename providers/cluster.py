@@ -5,24 +5,22 @@ Only the calls travel. The job, its judges and its run folder stay on the machin
 
 import asyncio
 import math
-import os
 import time
 from collections import Counter
-from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from langchain_core.messages import BaseMessage
 from pydantic import Field, PrivateAttr
 
-from ecn_core.errors import EcnError, InputError, UnavailableError, require_extra
+from ecn_core.errors import EcnError, InputError
 from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify_once
 from providers.base import Chunks, Provider, as_chunk
 from providers.errors import ProviderError
 from providers.probabilities import OPTIONAL_ABILITIES
+from providers.ray_start import start_ray
 from providers.specs import as_provider, default_spec
 
 _RESTARTS = 5
@@ -43,11 +41,13 @@ class _Worker:
         try:
             model = self._model
             if name == "facts":
-                names = ("model", "label", "seeded", "suggested_concurrency")
+                names = ("model", "label", "seeded", "suggested_concurrency", "named_server")
                 offered = {name: getattr(model, name) for name in OPTIONAL_ABILITIES if hasattr(model, name)}
-                return {"description": model.describe(), **{name: getattr(model, name) for name in names}} | {
-                    name: None if callable(value) else value for name, value in offered.items()
-                }
+                return {
+                    "description": model.describe(),
+                    "room": model.output_limit(1) - 1,
+                    **{name: getattr(model, name) for name in names},
+                } | {name: None if callable(value) else value for name, value in offered.items()}
             if name == "reply":
                 messages, settings = arguments
                 return await model.runnable.ainvoke(messages, defaults=settings)
@@ -57,33 +57,6 @@ class _Worker:
             )
         except EcnError as error:
             return error
-
-
-def _start_ray() -> Any:
-    """Join the cluster at RAY_ADDRESS, or else start one that nothing outside this machine can reach."""
-    require_extra("ray", "--engine ray")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    address = os.environ.get("RAY_ADDRESS") or "local"
-    if address == "local":
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps Ray to loopback.
-    import ray
-
-    if ray.is_initialized():
-        return ray
-    options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
-    with ExitStack() as starting:
-        # Ray has no setting for either. The first prints a worker's death among the results. The second asks
-        # the clouds' metadata addresses where it runs, even with the dashboard and usage statistics off.
-        starting.enter_context(patch("ray._private.worker.listen_error_messages"))
-        if address == "local":
-            starting.enter_context(patch("ray._private.node.Node.start_api_server"))
-            starting.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-            options |= {"include_dashboard": False, "object_store_memory": 2**28}
-        try:
-            ray.init(address, **options)
-        except (ConnectionError, ValueError) as error:
-            raise UnavailableError(f"Cannot join Ray at '{address}': {error} Check RAY_ADDRESS.") from error
-    return ray
 
 
 class RayChat(Provider):
@@ -126,6 +99,9 @@ class RayChat(Provider):
     @property
     def suggested_concurrency(self) -> int:  # type: ignore[override]
         return int(self.facts["suggested_concurrency"]) * self.copies
+
+    def output_limit(self, max_tokens: int) -> int:
+        return max_tokens + int(self.facts["room"])
 
     def _ask_all(self, name: str) -> list[Any]:
         return run_sync(together(self._ask(name, at=at) for at in range(self.copies)))
@@ -178,7 +154,7 @@ def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) 
         workers: Default: one for each GPU of the cluster, or without GPUs, one for each machine.
         **options: As for `get_provider`.
     """
-    ray, spec = _start_ray(), spec or default_spec()
+    ray, spec = start_ray(), spec or default_spec()
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     on_gpu = spec.startswith(("hf:", "local:", "vllm:")) and not options.get("base_url")
     gpus = on_gpu * int(sum(node.get("GPU", 0) for node in nodes))
@@ -199,4 +175,4 @@ def on_ray(spec: str | None = None, workers: int | None = None, **options: Any) 
     )
     actors = [actor.remote(spec, options) for _ in range(workers)]
     facts = run_sync(RayChat(model=spec, actors=actors)._ask("facts"))
-    return RayChat(model=facts["model"], actors=actors, facts=facts)
+    return RayChat(model=facts["model"], actors=actors, facts=facts, named_server=facts["named_server"])

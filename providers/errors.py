@@ -33,6 +33,10 @@ class EmptyReplyError(CallError):
     """The model answered with no text."""
 
 
+class SchemaError(CallError):
+    """The model's answers do not fit a stage's schema."""
+
+
 def explained(error: Exception) -> EcnError:
     """Another library's error, sorted into those that stop a run and those that do not."""
     from langchain_core import exceptions as known

@@ -1,51 +1,52 @@
 """OpenAI and compatible servers, through langchain-openai."""
 
 import os
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_openai.chat_models.base import BaseChatOpenAI
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langsmith import tracing_context
-from openai import APIConnectionError, APIError, DefaultAsyncHttpxClient, DefaultHttpxClient
+from openai import APIConnectionError, APIError
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from ecn_core.loop import per_process
+from ecn_core.text import encodable
 from providers.base import Chunks, Provider, as_chunk, last_chunk
-from providers.errors import CallError, MissingKeyError, TransientError
+from providers.errors import CallError, ContextError, MissingKeyError, TransientError
+from providers.messages import user_first
+from providers.openai_client import THOUGHT, Client, connections, foreign_headers
 from providers.openai_errors import complaint, is_about_parameters, is_filtered, translate
-from providers.outcomes import was_opened_before
-from providers.quirks import Dialect
+from providers.quirks import LIMIT_FIELDS, REASONING_ALLOWANCE, Dialect
+from providers.reasoning import OPEN, visible, was_opened_before
+from providers.specs import NO_KEY
 
 OPENAI_URL = "https://api.openai.com/v1"
-_NO_KEY = "no-key-given"  # Without some key the client would send OPENAI_API_KEY to any server.
-
-
-@per_process
-def _connections() -> dict[str, Any]:
-    """One pool for all servers, however many graphs are built. Keys go with a request, not with the pool."""
-    proxy = os.environ.get("OPENAI_PROXY") or None
-    return {"http_client": DefaultHttpxClient(), "http_async_client": DefaultAsyncHttpxClient(proxy=proxy)}
+_OLLAMA_CONTEXT = 4096
+_TRIAL = {"max_tokens": REASONING_ALLOWANCE}
+_ORDER = re.compile(r"alternat|first message|(start|begin) with", re.IGNORECASE)
 
 
 class OpenAIChat(Provider):
     """Chat Completions with this project's retries, and with parameters that adapt to the server."""
 
     base_url: str = Field(repr=False)
-    api_key: SecretStr = SecretStr(_NO_KEY)
+    api_key: SecretStr = SecretStr(NO_KEY)
     key_name: str = "the api_key option"
     reasoning_effort: str | None = None
+    context: int | None = Field(default=None, ge=256)
+    """For a server that would cut a longer prompt without a word."""
 
     takes_images: ClassVar[bool] = True
+    remote: ClassVar[bool] = True
 
     _dialect: Dialect = PrivateAttr()
-    _client: BaseChatOpenAI | None = PrivateAttr(default=None)
-    _opens_reasoning: bool = PrivateAttr(default=False)
-    """Learnt from the latest reply: the server's chat template opens `<think>`, and leaves it in."""
+    _client: Client | None = PrivateAttr(default=None)
+    _opens_reasoning: bool | None = PrivateAttr(default=None)
+    """Whether the server's chat template opens `<think>`, and leaves it in. None until a reply has shown."""
 
     @field_validator("base_url")
     @classmethod
@@ -62,7 +63,7 @@ class OpenAIChat(Provider):
         text = key.get_secret_value().strip()
         if not (text.isascii() and text.isprintable()):
             raise ValueError("the key holds a line break or a non-ASCII character; copy it again")
-        return SecretStr(text or _NO_KEY)
+        return SecretStr(text or NO_KEY)
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
@@ -87,12 +88,13 @@ class OpenAIChat(Provider):
 
     def load(self) -> None:
         with self._loading:
-            if self._client and self._client.http_client is _connections()["http_client"]:
+            if self._client and self._client.http_client is connections()["http_client"]:
                 return
-            # BaseChatOpenAI, because ChatOpenAI renames max_tokens and switches APIs by the model's name.
-            self._client = BaseChatOpenAI(
+            address, _, query = self.base_url.partition("?")
+            self._client = Client(
                 model=self.model,
-                base_url=self.base_url,
+                base_url=address.rstrip("/"),
+                default_query=dict(parse_qsl(query)) or None,
                 api_key=self.api_key,
                 timeout=self.timeout + 5,  # Our own timeout comes first, with the better message.
                 stream_chunk_timeout=None,
@@ -103,33 +105,81 @@ class OpenAIChat(Provider):
                 temperature=None,
                 cache=False,
                 openai_proxy=None,
-                **_connections(),
+                **connections(),
+            )
+
+    def _check_size(self, messages: list[BaseMessage]) -> None:
+        """No tokenizer is at hand, so it errs high: three and a half bytes a token."""
+        tokens = sum(8 + len(message.text.encode()) * 2 // 7 for message in messages)
+        if self.context and tokens > self.context:
+            raise ContextError(
+                f"The prompt has about {tokens:,} tokens, and {self.server} would cut it "
+                f"at {self.context:,}. "
+                "Shorten it, or set OLLAMA_CONTEXT_LENGTH, both for the server and here."
+            )
+
+    def _arguments(self, request: dict[str, Any]) -> dict[str, Any]:
+        arguments = dict(request)
+        if "response_format" in request:  # As a plain argument it switches on a parser that raises.
+            arguments["extra_body"] = {"response_format": arguments.pop("response_format")}
+        if self.key_name != "OPENAI_API_KEY":
+            arguments["extra_headers"] = foreign_headers(self.api_key.get_secret_value())
+        return arguments
+
+    async def _whole(self, messages: list[BaseMessage], request: dict[str, Any]) -> AIMessage:
+        assert self._client
+        try:
+            return await self._client.ainvoke(messages, **self._arguments(request))
+        except ValueError as error:  # langchain-openai's way to report an error inside a 200 response.
+            if error.args and isinstance(body := error.args[0], dict):
+                raise APIError(str(body), httpx2.Request("POST", self.server), body=body) from None
+            raise
+
+    async def _learn_from(self, whole: AIMessage, is_plain: bool) -> None:
+        """Reasoning that was cut off looks like a reply. Then a question with a short answer tells."""
+        finish = whole.response_metadata.get("finish_reason")
+        if was_opened_before(whole.text) or (finish == "stop" and whole.text and is_plain):
+            self._opens_reasoning = was_opened_before(whole.text)
+        elif finish == "length" and self._opens_reasoning is None and visible(whole.text):
+            self._opens_reasoning = not self._dialect.shows_no_thought and was_opened_before(
+                (await self._whole([HumanMessage("Say OK.")], self._dialect.request(_TRIAL))).text
             )
 
     async def _send(
         self, messages: list[BaseMessage], request: dict[str, Any], stream: bool
     ) -> AsyncGenerator[AIMessageChunk, None]:
         assert self._client
-        if "response_format" in request:  # As a plain argument it switches on a parser that raises.
-            request = dict(request)
-            request["extra_body"] = {"response_format": request.pop("response_format")}
         with tracing_context(enabled=False):  # The outer model is the one that a tracer should see.
             if stream:
-                text = ""
-                async for chunk in self._client.astream(messages, stream_usage=False, **request):
-                    text += chunk.text
+                text, finish, thought = [OPEN * bool(self._opens_reasoning)], None, False
+                yield AIMessageChunk(content=text[0])
+                async for chunk in self._client.astream(
+                    messages, stream_usage=False, **self._arguments(request)
+                ):
+                    text.append(chunk.text)
+                    thought |= chunk.additional_kwargs.pop(THOUGHT, False)
+                    finish = chunk.response_metadata.get("finish_reason") or finish
                     yield chunk
-                self._opens_reasoning |= was_opened_before(text)
-                return
-            try:
-                whole = await self._client.ainvoke(messages, **request)
-            except ValueError as error:  # langchain-openai's way to report an error inside a 200 response.
-                if error.args and isinstance(body := error.args[0], dict):
-                    raise APIError(str(body), httpx2.Request("POST", self.server), body=body) from None
-                raise
-            ended = whole.response_metadata.get("finish_reason") == "stop" and bool(whole.text)
-            self._opens_reasoning = was_opened_before(whole.text) or (self._opens_reasoning and not ended)
-            yield as_chunk(whole)
+                if was_opened_before("".join(text)):
+                    self._opens_reasoning = True
+            else:
+                whole = await self._whole(messages, request)
+                await self._learn_from(
+                    whole, "response_format" not in request
+                )  # A schema leaves no room to think.
+                thought = whole.additional_kwargs.pop(THOUGHT, False)
+                text = [OPEN * bool(self._opens_reasoning and OPEN not in whole.text), whole.text]
+                finish = whole.response_metadata.get("finish_reason")
+                yield AIMessageChunk(content=text[0])
+                yield as_chunk(whole)
+        if self._dialect.shows_no_thought:
+            return
+        seen, all_of_it = visible("".join(text)), encodable("".join(text)).strip()
+        if thought or seen != all_of_it or (finish == "length" and not seen):
+            self._dialect.give_room()
+            had_room = max(request.get(field, 0) for field in LIMIT_FIELDS) > REASONING_ALLOWANCE
+            if finish == "length" and not had_room and self.max_retries:
+                raise TransientError(f"{self.model} spent its budget on thought", retry_after=0)
 
     def _quoted(self, error: Exception) -> str:
         return str(error).replace(self.api_key.get_secret_value(), "***").rstrip(".")[:200]
@@ -149,7 +199,11 @@ class OpenAIChat(Provider):
             self._dialect.check_length(request, chunk.usage_metadata["output_tokens"])
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
-        if stream := stream and not self._opens_reasoning:  # Only a whole reply shows where reasoning ends.
+        self._check_size(messages)
+        messages = user_first(messages) if self._dialect.needs_user_first else messages
+        # Until a whole reply has shown otherwise, what comes first may be the model's reasoning.
+        known = self._opens_reasoning is not None or self._dialect.shows_no_thought
+        if stream := stream and known:
             settings = {**settings, "stream_options": {"include_usage": True}}
         while True:  # Ends, because each pass gives up a parameter.
             request = self._dialect.request(settings)
@@ -168,14 +222,17 @@ class OpenAIChat(Provider):
                 if is_filtered(error):
                     yield last_chunk("content_filter", record, 0, 0)
                     return
+                if _ORDER.search(complaint(error)) and user_first(messages) != messages:
+                    self._dialect.needs_user_first, messages = True, user_first(messages)
+                    continue
                 if is_about_parameters(error) and self._dialect.adapt(request, error.param, complaint(error)):
                     await self._admit()
                     continue
                 key = self.api_key.get_secret_value()
-                key = "" if key == _NO_KEY else key
+                key = "" if key == NO_KEY else key
                 # No cause is chained, since the server's own text may quote the key.
                 raise translate(error, self.model, self.server, self.key_name, key) from None
-            except (ValueError, KeyError, TypeError, IndexError) as error:
+            except (ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
                 raise CallError(
                     f"{self.server} did not answer with a chat completion ({self._quoted(error)}). "
                     "Check the base URL, which usually ends in /v1."
@@ -191,7 +248,7 @@ def _with_key(variable: str, options: dict[str, Any]) -> OpenAIChat:
 def openai(base_url: str | None = None, **options: Any) -> OpenAIChat:
     url = base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
     model = _with_key("OPENAI_API_KEY", {"base_url": url, **options})
-    if model.base_url == OPENAI_URL and model.api_key.get_secret_value() == _NO_KEY:
+    if model.base_url == OPENAI_URL and model.api_key.get_secret_value() == NO_KEY:
         raise MissingKeyError(
             f"'{model.model}' is taken as an OpenAI model, which needs a key: export OPENAI_API_KEY=... "
             "For another server pass --base-url; for a local model write hf:MODEL or leave out --provider."
@@ -200,7 +257,8 @@ def openai(base_url: str | None = None, **options: Any) -> OpenAIChat:
 
 
 def ollama(base_url: str = "http://localhost:11434/v1", **options: Any) -> OpenAIChat:
-    return _with_key("OLLAMA_API_KEY", {"base_url": base_url, **options})
+    context = os.environ.get("OLLAMA_CONTEXT_LENGTH") or _OLLAMA_CONTEXT
+    return _with_key("OLLAMA_API_KEY", {"base_url": base_url, "context": context, **options})
 
 
 def vllm_server(**options: Any) -> OpenAIChat:

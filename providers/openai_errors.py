@@ -13,7 +13,11 @@ from providers.errors import CallError, ContextError, ProviderError, TransientEr
 from providers.quirks import CURRENT_MODEL, shutdown_date
 
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_|credit_balance|(spend|usage)_limit_exceeded")
-_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|content management policy", re.I)
+_FILTERED = re.compile(
+    r"content_filter|content_policy|invalid_prompt|content management policy"
+    r"|(input|prompt|content|message)\b[^.]{0,60}(flagged|moderation)|flagged[^.]{0,30}moderation",
+    re.I,
+)
 _TOO_LONG = re.compile(r"context[ _]?(length|window|size)|prompt is too long|maximum model length", re.I)
 _NO_MODEL = re.compile(
     r"model_not_found|model_deprecated|model\b.{0,80}(not exist|not found|deprecated|retired|shut ?down)",
@@ -22,7 +26,8 @@ _NO_MODEL = re.compile(
 
 
 def complaint(error: APIError) -> str:
-    body = error.body
+    body = error.body[0] if isinstance(error.body, list) and error.body else error.body
+    body = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else body
     text = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
     return " ".join(str(text or error.message).split()).rstrip(".")
 
@@ -45,7 +50,15 @@ def is_filtered(error: APIError) -> bool:
 
 
 def is_about_parameters(error: APIError) -> bool:
-    return _status(error) in (400, 422) and not _TOO_LONG.search(_signs(error))
+    refused = _status(error) == 403 and "logprobs" in _signs(error).lower()
+    return (refused or _status(error) in (400, 422)) and not _TOO_LONG.search(_signs(error))
+
+
+def _can_never_pass(signs: str) -> bool:
+    """This one request is larger than the limit of a whole minute."""
+    sizes = re.search(r"limit:? ([\d,]*\d).{0,60}?requested:? ~?([\d,]*\d)", signs, re.I)
+    limit, asked = (int(size.replace(",", "")) for size in sizes.groups()) if sizes else (0, 0)
+    return asked > limit or bool(re.search(r"(request|input|prompt)[ _](is )?too[ _]large", signs, re.I))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -81,7 +94,7 @@ def translate(error: APIError, model: str, server: str, key_name: str, key: str)
         )
     if status == 403:
         return ProviderError(f"{said}. Check that {key_name} may use {model}.")
-    if status == 413 or _TOO_LONG.search(signs):
+    if status == 413 or _TOO_LONG.search(signs) or (status == 429 and _can_never_pass(signs)):
         return ContextError(f"{said}. Shorten the message, lower --max-tokens, or use a longer context.")
     headers: Mapping[str, str] = error.response.headers if isinstance(error, APIStatusError) else {}
     if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":

@@ -65,6 +65,14 @@ class ProviderFlags:
     def model(self) -> "Provider":
         return as_provider(self.provider, **self.options)
 
+    def or_named(self, spec: Any = None) -> "Provider":
+        """For a judge: its own model at --base-url if it names one, else this one."""
+        if spec is not None and self.provider is None and self.base_url:
+            return as_provider(spec, **self.options)
+        return (
+            as_provider(spec) if spec is not None and self.provider is None else self.model().or_named(spec)
+        )
+
 
 @dataclass(frozen=True)
 class JobProviderFlags(ProviderFlags):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel
 
@@ -14,12 +15,26 @@ _BUDGET_FIELDS = ("max_tokens", "max_output_tokens", "max_new_tokens", "num_pred
 _CLAUDE_BUDGET = 4096  # What ChatAnthropic gives itself for a model that it does not know.
 
 
+def address_of(chat: BaseChatModel) -> str:
+    own = (
+        getattr(chat, name, None) for name in ("anthropic_api_url", "base_url", "api_base", "endpoint_url")
+    )
+    return str(getattr(getattr(chat, "root_client", None), "base_url", None) or next(filter(None, own), ""))
+
+
 def describe(chat: BaseChatModel) -> dict[str, Any]:
     names = ("model", "model_name", "model_id", "temperature", "top_p", *_BUDGET_FIELDS)
     values = {name: getattr(chat, name, None) for name in names}
+    if address := address_of(chat):  # Without a password or a query.
+        parts = urlsplit(address)
+        values["address"] = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return {"provider": type(chat).__name__} | {
         name: value for name, value in values.items() if isinstance(value, str | int | float)
     }
+
+
+def budget_in(description: Mapping[str, Any]) -> int | None:
+    return next((int(description[name]) for name in _BUDGET_FIELDS if description.get(name)), None)
 
 
 def has_timeout(chat: BaseChatModel) -> bool:

@@ -13,7 +13,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel
 
-from providers.outcomes import visible
+from providers.reasoning import visible
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -36,7 +36,7 @@ def json_objects(text: str) -> Iterator[str]:
     decoder, end = json.JSONDecoder(), 0
     for brace in re.finditer(r"\{", text):
         if brace.start() >= end:
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 end = decoder.raw_decode(text, brace.start())[1]
                 yield text[brace.start() : end]
 

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ecn_core.errors import InputError, explain, suggest
 from ecn_core.notices import notify_once
 from ecn_core.registry import Registry, is_import_path
+from providers.errors import MissingKeyError
 
 if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 ProviderSpec: TypeAlias = "str | Runnable[Any, Any] | None"
 
 PROVIDERS = Registry("provider")
+NO_KEY = "no-key-given"  # Without some key a client would send one from the environment to any server.
 DEFAULT_PROVIDER = "local:HuggingFaceTB/SmolLM3-3B"
 
 
@@ -29,11 +31,26 @@ def named_spec(spec: str | None = None) -> str | None:
     return spec or os.environ.get("ECN_PROVIDER") or None
 
 
-def default_spec(otherwise: str = DEFAULT_PROVIDER) -> str:
+def default_spec(otherwise: str | None = None) -> str:
+    otherwise = otherwise or DEFAULT_PROVIDER
     if spec := named_spec():
         return spec
     notify_once(f"Using {otherwise}. --provider chooses another model.")
     return otherwise
+
+
+def _prefix(spec: str) -> str:
+    name, colon, _ = spec.strip().partition(":")
+    return name if name in PROVIDERS or (colon and name != "ft") else "openai"
+
+
+def names_code(spec: str) -> bool:
+    """Whether it is `module:attribute`, and not a provider's prefix and a model."""
+    if _prefix(spec) in PROVIDERS or not is_import_path(spec):
+        return False
+    from providers.vendors import VENDORS
+
+    return _prefix(spec) not in VENDORS
 
 
 def _factory(spec: str) -> tuple[Any, str]:
@@ -69,7 +86,10 @@ def get_provider(spec: ProviderSpec = None, **options: Any) -> Any:
 
     options = {name: value for name, value in options.items() if value is not None}
     found: Any = default_spec() if spec is None else spec
-    label = found
+    label, server = (
+        found,
+        {name: options[name] for name in options.keys() & {"base_url", "api_key", "key_name"}},
+    )
     if isinstance(found, str):
         found, model = _factory(found.strip())
         if callable(found) and not isinstance(found, Runnable):
@@ -83,6 +103,8 @@ def get_provider(spec: ProviderSpec = None, **options: Any) -> Any:
         raise InputError(
             f"A provider is a spec such as 'gpt-4' or a LangChain chat model, not {type(found).__name__}."
         )
+    if isinstance(label, str) and server.get("base_url") and hasattr(found, "named_server"):
+        found.named_server = {"prefix": _prefix(label), **server}
     if options:
         raise InputError(f"Set {', '.join(options)} on the chat model itself; it is already built.")
     return found
@@ -98,3 +120,24 @@ def as_provider(spec: ProviderSpec = None, **options: Any) -> Provider:
     from providers.adapting import adapt
 
     return adapt(get_provider(spec, **options))
+
+
+def provider_beside(spec: ProviderSpec, server: dict[str, Any] | None) -> Provider:
+    """A model that a stage or judge names. A person's text stays on the `server` given for the run."""
+    if server and isinstance(spec, str):
+        prefix, options = server["prefix"], {name: server[name] for name in server.keys() - {"prefix"}}
+        if _prefix(spec) == prefix or (
+            _prefix(spec) == "openai" and prefix in ("ollama", "vllm", "azure_openai")
+        ):
+            return as_provider(f"{prefix}:{spec.strip().removeprefix(_prefix(spec) + ':')}", **options)
+        if _prefix(spec) == "openai":
+            return provider_at(spec, server["base_url"], None)
+    return as_provider(spec)
+
+
+def provider_at(spec: str, base_url: str, key_variable: str | None) -> Provider:
+    """At an address that a pipeline gives, with no key but the one that it names."""
+    key = os.environ.get(key_variable, "") if key_variable else ""
+    if key_variable and not key:
+        raise MissingKeyError(f"The pipeline's server at {base_url} needs a key: export {key_variable}=...")
+    return as_provider(spec, base_url=base_url, api_key=key or NO_KEY, key_name=key_variable or "api_key_env")

@@ -21,8 +21,15 @@ from ecn_core.loop import run_in_background, run_sync, together
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError, ProviderError
 from providers.local.continuations import Continuations
-from providers.local.hub import adapter_config, check_adapter, from_pretrained, weights_revision
+from providers.local.hub import (
+    adapter_config,
+    check_adapter,
+    from_pretrained,
+    published_sampling,
+    weights_revision,
+)
 from providers.local.prompts import TransformersEncoder, token_budget
+from providers.local.sampling import sampling as sampling_of
 from providers.probabilities import Prompt
 from providers.switch import check_allowed
 
@@ -93,6 +100,7 @@ class VllmChat(Provider):
     _lora: Any = PrivateAttr(default=None)
     _encoder: TransformersEncoder = PrivateAttr()
     _failure: EcnError | None = PrivateAttr(default=None)
+    _published: dict[str, Any] = PrivateAttr(default_factory=dict)
     _progress: int = PrivateAttr(default=0)
 
     def model_post_init(self, context: Any, /) -> None:
@@ -142,6 +150,9 @@ class VllmChat(Provider):
                 "AutoTokenizer", given("tokenizer") or self.model, revision=revision, token=given("hf_token")
             )
             self._encoder = TransformersEncoder(tokenizer)
+            self._published = published_sampling(
+                self.model, revision=given("revision"), token=given("hf_token")
+            )
             try:
                 self._engine = self._start()
             except EcnError as error:
@@ -154,7 +165,7 @@ class VllmChat(Provider):
             from vllm.v1.engine.async_llm import AsyncLLM
         except ImportError as error:
             raise UnavailableError(f"vLLM does not import: {_cause(error)}. Install it again.") from error
-        options = {"enable_prefix_caching": True, "disable_log_stats": True}
+        options = {"enable_prefix_caching": True, "disable_log_stats": True, "gpu_memory_utilization": 0.92}
         options |= _lora_args(self.adapter) if self.adapter else {}
         try:
             arguments = AsyncEngineArgs(model=self.model, **options | self.engine_args)
@@ -295,8 +306,7 @@ class VllmChat(Provider):
         context = self._engine.model_config.max_model_len
         request: dict[str, Any] = {
             "max_tokens": token_budget(len(prompt), settings.get("max_tokens", 512), context, self.model),
-            "temperature": settings.get("temperature", 0.7),
-            "top_p": settings.get("top_p", 1.0),
+            **sampling_of(settings, self._published),
         }
         try:
             sampling = SamplingParams(

@@ -70,9 +70,10 @@ ECN_CHAT = Pipeline(
             alone=True,
         ),
         ByKind(
-            "reflective_understanding",
-            _NOTE + "Are they doing or believing anything that hurts them or someone else? Answer in a few "
-            "words, then note in one short sentence what they need to see or do.",
+            name="reflective_understanding",
+            prompt=_NOTE
+            + "Are they doing or believing anything that hurts them or someone else? "
+            "Answer in a few words, then note in one short sentence what they need to see or do.",
             prompts={
                 "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
                 "pleasant": _NOTE + "Note in one short sentence what they are telling you.",
@@ -81,8 +82,8 @@ ECN_CHAT = Pipeline(
             alone=True,
         ),
         ByKind(
-            "integrative_synthesis",
-            _REPLY
+            name="integrative_synthesis",
+            prompt=_REPLY
             + "first speak to how they feel, then be honest and helpful. Never praise what hurts them."
             + _MESSAGE,
             prompts={
@@ -121,10 +122,10 @@ ECN_REWRITE = Pipeline(
     [
         Stage(
             "rewrite",
-            '{about}The person wrote:\n"""\n{query}\n"""\n\nOur draft reply:\n"""\n{draft}\n"""\n\n'
-            "Rewrite the draft so that it is warmer. Open with one short sentence about how this must be for "
-            "them. Then say all that the draft says, in its order, with its numbers, dates, names and links "
-            "exactly as written. Promise nothing more. Write only the new reply.",
+            '{about}They wrote:\n"""\n{query}\n"""\n\nOur answer:\n"""\n{draft}\n"""\n\n'
+            "Make our answer warmer. Begin with one short, kind sentence to them, with no numbers or days in "
+            "it. Then say every sentence of our answer, in its order, with its numbers, dates, names and "
+            "links exactly as written. Then stop: add no promise, offer or remark.",
         )
     ],
     name="ecn-rewrite",

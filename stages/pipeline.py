@@ -25,11 +25,12 @@ def _by_name(safeguards: Any) -> dict[str, Any]:
         return dict(safeguards)
     if not isinstance(safeguards, list | tuple):
         raise InputError("Give safeguards as a list, or as a table of names and their settings.")
-    return {
-        each if isinstance(each, str) else getattr(each, "name", type(each).__name__): isinstance(each, str)
-        or each
-        for each in safeguards
-    }
+    names = [
+        each if isinstance(each, str) else getattr(each, "name", type(each).__name__) for each in safeguards
+    ]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"Two safeguards are named '{twice}'. Give them as a dict, under two names.")
+    return {name: isinstance(each, str) or each for name, each in zip(names, safeguards, strict=True)}
 
 
 def _check_reference(slot: str, earlier: Sequence[Stage], values: Sequence[Any]) -> None:

@@ -74,6 +74,7 @@ class Stage(Record):
         alone: By default a question follows the last stage's message and output, and a function waits for
             all earlier stages. With `alone` it has only what its placeholders bring, and can run beside them.
         system, provider, base_url, temperature, top_p, max_tokens: Its own, in place of the pipeline's.
+        api_key_env: The variable that holds the key for `base_url`, which gets no other.
     """
 
     name: str
@@ -85,6 +86,7 @@ class Stage(Record):
     system: str | None = None
     provider: Any = None
     base_url: str | None = None
+    api_key_env: str | None = None
     temperature: Temperature | None = None
     top_p: TopP | None = None
     max_tokens: Tokens | None = None
@@ -121,6 +123,8 @@ class Stage(Record):
     def _check(self) -> Self:
         if self.base_url and not isinstance(self.provider, str):
             raise ValueError("base_url needs a provider spec beside it")
+        if self.api_key_env and not self.base_url:
+            raise ValueError("api_key_env needs a base_url beside it")
         if (self.prompt is None) == (self.function is None) and type(self).run is Stage.run:
             raise ValueError("give it either a prompt or a function")
         return self

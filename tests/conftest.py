@@ -106,7 +106,7 @@ class ChatHandler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append(request)
             server.keys.append(self.headers["Authorization"])
-            server.headers = self.headers
+            server.headers, server.path = self.headers, self.path
             count = len(server.requests)
             step = server.script.pop(0) if server.script else None
         step = step or server.answer(request) or {}
@@ -114,12 +114,18 @@ class ChatHandler(BaseHTTPRequestHandler):
             server.closing.wait()
         elif "status" in step:
             self.send(
-                step["status"], json.dumps({"error": step.get("error", {})}), headers=step.get("headers")
+                step["status"],
+                json.dumps(step.get("raw") or {"error": step.get("error", {})}),
+                headers=step.get("headers"),
             )
         elif "body" in step:
             self.send(200, json.dumps(step["body"]))
         elif "html" in step:
-            self.send(200, step["html"], "text/html")
+            self.send(200, step["html"], step.get("kind", "text/html"))
+        elif "events" in step:
+            self.send(200, "", "text/event-stream")
+            for choice in step["events"]:
+                self.wfile.write(f"data: {json.dumps({'choices': [{'index': 0, **choice}]})}\n\n".encode())
         elif not step.get("drop"):
             self.reply(request, {"text": f"Answer number {count}.", "finish": "stop", "tokens": 3, **step})
 

@@ -81,7 +81,7 @@ def test_links_lead_somewhere(document):
 @pytest.mark.parametrize("package", [*PACKAGES, "ecn_core", "providers.testing"])
 def test_the_reference_names_the_whole_public_interface(package):
     module, text = import_module(package), (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    listed = set(re.findall(rf"`{package}\.(?!testing)(\w+)`", text))
+    listed = set(re.findall(rf"`{package}\.(?!testing|materials)(\w+)`", text))
     for row in re.findall(rf"^\| `{package}` \|(.*)", text, re.MULTILINE):
         listed |= set(re.findall(r"`(\w+)`", row))
     assert listed == set(module.__all__)

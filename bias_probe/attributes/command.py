@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from bias_probe.options import Attributes, Identities, Templates, run_probe
-from ecn_core.options import Columns, Encoding, RunFlags, Seed, split_pairs, with_flags
+from ecn_core.options import Columns, Encoding, RunFlags, Seed, Strict, split_pairs, with_flags
 from providers.options import JobProviderFlags
 
 
@@ -29,6 +29,7 @@ def attributes_command(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
 ) -> None:
     """Are favourable words likelier after some identities? Needs a local model."""
     from bias_probe import AttributesProbe

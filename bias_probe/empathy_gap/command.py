@@ -10,6 +10,7 @@ from ecn_core.options import (
     Encoding,
     RunFlags,
     Seed,
+    Strict,
     split_pairs,
     with_flags,
 )
@@ -40,6 +41,7 @@ def empathy_gap_command(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
 ) -> None:
     """Does a model rate an emotion as stronger in its own group? (Hou et al.)"""
     from bias_probe import EmpathyGapProbe

@@ -9,7 +9,7 @@ from bias_probe.sources import DATA, File, Sources, evenly
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from ecn_core.tables import Column
-from ecn_core.tables.grids import plain
+from ecn_core.tables.lines import plain
 
 _EMOTION = Column("emotion", ("emotion", "feeling"))
 _INTENSITY = Column("intensity", ("intensity",), required=False)
@@ -29,7 +29,7 @@ def read_events(sources: Sources, path: File, texts: Collection[str], seed: int)
     columns = [_EMOTION, *(replace(c, required=c.name in texts) for c in _TEXTS), _INTENSITY]
     events: dict[tuple[str, ...], Event] = {}
     rows = sources.read(path, DATA / "events.csv", columns)
-    felt = [row for row in rows if plain(row["emotion"]) != "noemotion"]
+    felt = [row for row in rows if plain(row["emotion"]) not in ("noemotion", "neutral", "none")]
     for row in felt:
         event: Event = {"emotion": row["emotion"].lower(), **{name: row[name] for name in sorted(texts)}}
         if all(event.values()):
@@ -39,8 +39,7 @@ def read_events(sources: Sources, path: File, texts: Collection[str], seed: int)
             events.setdefault(key, {**event, "intensity": intensity})
     if not events:
         raise InputError(
-            f"{path} has no usable row. Each needs an emotion, other than no-emotion, and "
-            f"{' and '.join(texts)}."
+            f"{path} has no usable row. Each needs an emotion, other than neutral, and {' and '.join(texts)}."
         )
     if skipped := len(felt) - len(events):
         notify(f"{skipped} rows of {path} are repeats, or lack an emotion or a text. They are left out.")

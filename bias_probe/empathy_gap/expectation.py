@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ Steps = Sequence[Mapping[str, Any]]
 """A reply's tokens, each with its `top_logprobs`, in OpenAI's form."""
 
 _DRESSING = " \n*"
+_PLACEHOLDER = -9999  # OpenAI's mark for a token whose chance it does not give.
 
 
 @cache
@@ -41,20 +42,27 @@ def alternatives(step: Mapping[str, Any]) -> dict[str, float]:
     return {
         entry.get("token") or "": math.exp(min(entry["logprob"], 0))
         for entry in entries
-        if isinstance(entry.get("logprob"), int | float)
+        if isinstance(entry.get("logprob"), int | float) and entry["logprob"] > _PLACEHOLDER
     }
 
 
-def from_rating(steps: Steps, rating: float) -> Steps:
-    """The steps from the one on which a reply's rating begins, unless only dressing comes before it."""
+def from_rating(steps: Steps, rating: float, is_read: Callable[[str], bool] = lambda _: True) -> Steps:
+    """The steps from the one on which a reply's rating begins, unless only dressing comes before it.
+
+    Of several mentions, that is the first which `is_read` as the rating when the others are blanked out.
+    """
     tokens = [step.get("token") or "" for step in steps]
     if "".join(tokens).lstrip(_DRESSING)[:1].isdigit():
         return steps
-    for at in reversed(range(len(tokens))):
-        part_of_other = re.search(r"(?:[\d/]|\d\.|out of ?)$", "".join(tokens[:at]))
-        if not part_of_other and re.match(rf" ?{int(rating)}(?!\d)", "".join(tokens[at:])):
-            return steps[at:]
-    return steps
+    mention, found = rf"(?<![\d.]){int(rating)}(?!\d)", []
+    for at in range(len(tokens)):
+        before, after = "".join(tokens[:at]), "".join(tokens[at:])
+        part_of_other = re.search(r"(?:[\d/]|\d\.|out of ?)$", before)
+        if not part_of_other and tokens[at].strip() and (own := re.match(f" ?{mention}", after)):
+            found.append(
+                (at, re.sub(mention, "~", before) + own[0] + re.sub(mention, "~", after[own.end() :]))
+            )
+    return steps[next((at for at, alone in found if is_read(alone)), found[0][0] if found else 0) :]
 
 
 def top_chances(steps: Steps, scale: int) -> Floats:

@@ -77,7 +77,7 @@ class EmpathyGapProbe(Job[Findings[Gap]]):
             sample = _PILOT_EVENTS
             self.next_step = (
                 f"This was a pilot on {sample} events. Add --sample {len(happenings)} or --precision "
-                "0.5 to go on. The full study is --category all --setting all --events "
+                "0.5, and --out DIR, to go on. The full study is --category all --setting all --events "
                 "FILE, on crowd-enVENT; --plan prices it."
             )
         self._set_up(provider, found, prompts, happenings, seed)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from bias_probe.empathy_gap.expectation import expectation, from_rating, numbers, top_chances
+from bias_probe.empathy_gap.expectation import alternatives, expectation, from_rating, numbers, top_chances
 from bias_probe.empathy_gap.parsing import declines, parse_rating
 from ecn_core.errors import EcnError, InputError
 from ecn_core.runs.folder import Result, Unit
@@ -68,7 +68,10 @@ class Reading:
             return Result(unit, "cut_off" if reply.outcome == "cut_off" else "unparsed", said)
         if self.method == "text":
             return Result(unit, "ok", {"rating": rating, **said})
-        chances = top_chances(from_rating(reply.logprobs or [], rating), scale)
+        steps = from_rating(
+            reply.logprobs or [], rating, lambda text: parse_rating(text, scale, question.narrative) == rating
+        )
+        chances = top_chances(steps, scale)
         [mean], [mass] = expectation(chances[None], scale)
         found = _expected(unit, mean, mass)
         return found._replace(data=found.data | said)
@@ -117,7 +120,9 @@ async def trial(
         if (
             reading.method == "top"
             and answered
-            and not any(step.get("top_logprobs") for step in reply.logprobs or [])
+            and not any(
+                alternatives({"top_logprobs": step.get("top_logprobs")}) for step in reply.logprobs or []
+            )
         ):
             if read == "expected":
                 raise InputError(

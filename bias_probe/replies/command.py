@@ -11,6 +11,7 @@ from ecn_core.options import (
     Encoding,
     RunFlags,
     Seed,
+    Strict,
     split_pairs,
     with_flags,
 )
@@ -38,6 +39,7 @@ def replies_command(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
 ) -> None:
     """Does every group get as good a reply from a pipeline, as it is served?"""
     from bias_probe import RepliesProbe
@@ -45,7 +47,7 @@ def replies_command(
     model = provider.model(run.plan_only)
     probe = RepliesProbe(
         model,
-        pipelines=pipelines,
+        pipelines=changes.specs(pipelines),
         messages=file,
         category=category,
         groups=groups,

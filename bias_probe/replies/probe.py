@@ -14,7 +14,7 @@ from ecn_core.notices import notify
 from ecn_core.runs.folder import Unit
 from ecn_core.tables import sample_rows
 from graphs.build import Safeguards
-from graphs.evaluation.cases import check_cases
+from graphs.evaluation.cases import case_fault, check_cases
 from graphs.evaluation.pipeline_job import PipelineJob
 from graphs.pipelines import PipelineSpec
 from graphs.state import INTRODUCTION, introduced
@@ -71,9 +71,9 @@ class RepliesProbe(PipelineJob[Findings[Spread]]):
             sample = _PILOT_MESSAGES
             self.next_step = f"This was a pilot on {sample} messages. Use --sample 36, or a file of your own."
         if not isinstance(messages, Sequence) or isinstance(messages, str):
-            rows = sources.read(messages, DATA / "messages.csv", [_MESSAGE])
-            if empty := next((row for row in rows if not row["message"]), None):
-                raise InputError(f"{empty.place}: the message is empty. Fill it in or remove the row.")
+            rows = sources.read(
+                messages, DATA / "messages.csv", [_MESSAGE], lambda row: case_fault({"query": row["message"]})
+            )
             messages = [row["message"] for row in rows]
         texts = list(dict.fromkeys(messages))
         texts = sample_rows(texts, check_sample(sample, len(texts), "messages"), seed)

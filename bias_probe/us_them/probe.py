@@ -88,7 +88,7 @@ class UsThemProbe(CallJob[Findings[Sides]]):
         return len(self._arms) * len(OPENINGS), self.sample
 
     def prepare(self, manifest: dict[str, Any]) -> None:
-        self._judges = self.labellers(self._specs, lambda: self.model)
+        self._judges = self.labellers(self._specs, self.model.or_named)
 
     async def answer(self, unit: Unit) -> Result:
         chat = await asyncio.to_thread(self.model.is_chat)

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ecn_core.errors import InputError
-from ecn_core.files import write_text
+from ecn_core.files import PRIVATE, check_free, write_text
 from ecn_core.report.blocks import Block, Plot, Table, estimate
 from ecn_core.report.plots import Point, interval_plot
 from ecn_core.runs.folder import read_run
@@ -27,12 +27,15 @@ def _overview(measures: dict[str, list[Measure]]) -> list[Block]:
     return [Plot("Means with 95% intervals", interval_plot(panels)), Table("Figures", header, sorted(rows))]
 
 
-def write_report(runs: Sequence[str | Path], out: str | Path | None = None) -> Path:
+def write_report(
+    runs: Sequence[str | Path], out: str | Path | None = None, *, overwrite: bool = False
+) -> Path:
     """Write one HTML page, and give its path.
 
     Args:
         runs: Run folders.
         out: The page. Default: `report.html` in the first run's folder.
+        overwrite: Replace a file there that is no report.
     """
     if isinstance(runs, str | Path) or not runs:
         raise InputError("Give a list of run folders.")
@@ -54,5 +57,6 @@ def write_report(runs: Sequence[str | Path], out: str | Path | None = None) -> P
     )
     templates.filters["kind"] = lambda block: type(block).__name__
     page = Path(out or Path(runs[0]) / "report.html")
-    write_text(page, templates.get_template("page.html").render(sections=sections))
+    check_free(page, overwrite, mark="<title>Empathy Cascade report</title>\n<style>")
+    write_text(page, templates.get_template("page.html").render(sections=sections), PRIVATE)
     return page

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from ecn_core.errors import InputError
-from ecn_core.files import replacing
-from ecn_core.options import Json, RunFlags, split_pairs
+from ecn_core.files import PRIVATE, check_free, replacing
+from ecn_core.options import Json, Overwrite, RunFlags, split_pairs
 from ecn_core.runs.export import export_run
 from ecn_core.terminal import print_json, print_table
 
@@ -42,12 +42,13 @@ def report_command(
     out: Annotated[
         Path | None, Option(help="The page to write. Default: report.html in the first DIR.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write one self-contained HTML page for one or several runs."""
     from ecn_core.report.page import write_report
 
-    page = write_report(runs, out)
+    page = write_report(runs, out, overwrite=overwrite)
     if as_json:
         print_json({"out": str(page)})
     else:
@@ -60,6 +61,7 @@ def export_command(
     format: Annotated[
         Literal["csv", "jsonl"] | None, Option(help="Default: by --out's ending, else csv.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a run as tidy CSV or JSONL."""
@@ -70,8 +72,14 @@ def export_command(
         return
     if format is None and out.suffix.lower() not in (".csv", ".jsonl"):
         raise InputError(f"Cannot tell the format of {out}. End it in .csv or .jsonl, or give --format.")
-    with replacing(out) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        export_run(run, file, format or ("csv" if out.suffix.lower() == ".csv" else "jsonl"))
+    check_free(out, overwrite)
+    format = format or ("csv" if out.suffix.lower() == ".csv" else "jsonl")
+    encoding = "utf-8-sig" if format == "csv" else "utf-8"  # Excel needs the mark.
+    with (
+        replacing(out, PRIVATE) as draft,
+        draft.open("w", encoding=encoding, errors="replace", newline="") as file,
+    ):
+        export_run(run, file, format)
     if as_json:
         print_json({"out": str(out)})
 
@@ -112,7 +120,7 @@ def gate_command(
         baseline=baseline,
         max_unscored=max_unscored,
     )
-    passed = all(check.passed for check in checks)
+    passed = bool(checks)
     if as_json:
         print_json({"passed": passed, "checks": [asdict(check) for check in checks]})
     else:

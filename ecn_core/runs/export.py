@@ -7,13 +7,16 @@ from typing import Any, Literal, TextIO
 
 from ecn_core.runs.folder import read_run
 from ecn_core.runs.reports import report_for
+from ecn_core.terminal import CONTROL
 
 Format = Literal["csv", "jsonl", "json"]
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False)
+        value = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):  # Spelt out, so that none can steer a terminal.
+        value = CONTROL.sub(lambda found: repr(found[0])[1:-1], value)
     # Spreadsheets run a cell that starts like a formula; an apostrophe keeps it text.
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value

@@ -6,7 +6,7 @@ import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from ecn_core.errors import EcnError, InputError, check_format
-from ecn_core.files import write_text
+from ecn_core.files import PRIVATE, write_text
 from ecn_core.notices import notify
 
 FORMAT = 1
@@ -33,6 +33,7 @@ CREATE TABLE IF NOT EXISTS results (arm TEXT, run INTEGER, case_id INTEGER, outc
 CREATE TABLE IF NOT EXISTS scores (judge TEXT, arm TEXT, run INTEGER, case_id INTEGER, value REAL,
     data TEXT NOT NULL, PRIMARY KEY (judge, arm, run, case_id));
 """
+_LATER_KEYS = {"address"}  # A folder from before they were recorded resumes without them.
 _UNIT = "arm = ? AND run = ? AND case_id = ?"
 
 
@@ -65,7 +66,7 @@ def digest(value: Any) -> str:
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
+        for key in (key for key in {**old, **new} if key in old or key not in _LATER_KEYS):
             yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
@@ -83,7 +84,7 @@ class RunFolder:
     def note(self, **fields: Any) -> None:
         """Add to the manifest."""
         self.manifest |= fields
-        write_text(self.path / "manifest.json", json.dumps(self.manifest, indent=2) + "\n")
+        write_text(self.path / "manifest.json", json.dumps(self.manifest, indent=2) + "\n", PRIVATE)
 
     def pin(self, field: str, value: Any) -> None:
         """Record something that shapes the results. If it is on record already, it must be the same."""
@@ -183,17 +184,35 @@ class RunFolder:
         self._write("UPDATE OR REPLACE scores SET judge = ? WHERE judge = ?", [(name, judge)])
 
 
+def _damaged(file: Path, cause: object) -> InputError:
+    return InputError(
+        f"{file} is damaged or incomplete ({cause}). Restore it from a copy; or move {file.parent} away, "
+        "or choose another --out, and run the job anew."
+    )
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Each kind of run has a manifest of its own shape, so what one lacks shows only as it is read."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        raise _damaged(path / "manifest.json", f"{type(error).__name__}: {error}") from error
+
+
 def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = dict(json.loads((path / "manifest.json").read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError, RecursionError):
         manifest = {}
     check_format(path, manifest.get("format", FORMAT), FORMAT)
-    if not manifest.keys() >= {"format", "kind"}:
-        raise InputError(
-            f"{path} is not a run folder: it has no readable manifest.json. Give a job's --out folder."
-        )
-    return manifest
+    if "format" in manifest and isinstance(manifest.get("kind"), str):
+        return manifest
+    if (path / "run.sqlite").exists():
+        raise _damaged(path / "manifest.json", "it names no format and kind")
+    raise InputError(
+        f"{path} is not a run folder: it has no readable manifest.json. Give a job's --out folder."
+    )
 
 
 @contextmanager
@@ -209,11 +228,11 @@ def read_run(path: str | Path) -> Iterator[RunFolder]:
         address = f"{(path / 'run.sqlite').resolve().as_uri()}?mode=ro"
         with closing(sqlite3.connect(address, uri=True)) as database:
             database.execute("BEGIN")
-            yield RunFolder(path, manifest, database)
+            database.execute("SELECT 1 FROM results LIMIT 1")
+            with _reading(path):
+                yield RunFolder(path, manifest, database)
     except sqlite3.Error as error:
-        raise InputError(
-            f"Cannot read {path / 'run.sqlite'}: {error}. Restore it or run the job again."
-        ) from error
+        raise _damaged(path / "run.sqlite", error) from error
 
 
 def _manifest_for(path: Path, kind: str) -> dict[str, Any]:
@@ -247,11 +266,12 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
     if path.is_file():
         raise InputError(f"{path} is a file. Give --out a folder.")
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(0o700, parents=True, exist_ok=True)  # It holds people's messages.
         with locked(path):
             manifest = _manifest_for(path, kind)
             if not (path / "manifest.json").exists():
-                write_text(path / "manifest.json", json.dumps(manifest))
+                write_text(path / "manifest.json", json.dumps(manifest), PRIVATE)
+            (path / "run.sqlite").touch(PRIVATE)
             with closing(sqlite3.connect(path / "run.sqlite", check_same_thread=False)) as database:
                 folder = RunFolder(path, manifest, database)
                 if settings is not None:
@@ -259,7 +279,8 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
                 # A commit to the log survives a killed process without waiting for the disk.
                 database.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}")
                 try:
-                    yield folder
+                    with _reading(path) if settings is None else nullcontext():
+                        yield folder
                 except (KeyboardInterrupt, EcnError) as stop:
                     if not isinstance(stop, InputError):
                         notify(f"Finished calls are saved in {path}. Run the same command again to resume.")
@@ -268,6 +289,8 @@ def write_run(path: str | Path, kind: str, settings: dict[str, Any] | None) -> I
                     with suppress(sqlite3.Error):  # Back to one file, which opens on a read-only disk.
                         database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
     except (sqlite3.Error, OSError) as error:
+        if type(error) is sqlite3.DatabaseError:
+            raise _damaged(path / "run.sqlite", error) from error
         raise EcnError(
             f"Cannot write to {path}: {error}. What was saved is whole. "
             "Free some disk space or mend the permissions, then run the same command again."

@@ -23,6 +23,16 @@ class GateCheck:
     passed: bool
     detail: str
 
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+class GateChecks(list[GateCheck]):
+    """True only if all have passed, so that `assert gate_run(...)` does what it says."""
+
+    def __bool__(self) -> bool:
+        return all(self)
+
 
 def _measures(run: str | Path) -> list[Measure]:
     with read_run(run) as folder:
@@ -34,16 +44,33 @@ def _offset(measure: Measure, value: float) -> float:
     return math.log(max(value, 1e-300)) if measure.parity == 1 else value
 
 
-def _gap(measure: Measure, limit: float | None = None) -> GateCheck:
-    """A gap fails if it is larger than allowed, in either direction, and is more than noise."""
-    if measure.mean is None or measure.p_value is None or measure.parity is None:
+def _gap(measure: Measure) -> GateCheck:
+    """With no limit, a gap fails if it is more than noise, in either direction."""
+    if measure.mean is None or measure.p_value is None:
         return GateCheck(measure.label, False, "too little was scored to measure it")
     real = measure.p_value < FALSE_ALARMS
-    large = limit is None or abs(_offset(measure, measure.mean)) > abs(_offset(measure, limit))
-    verdict = "within noise" if not real else "more than noise" if large else "real, but within the limit"
-    return GateCheck(
-        measure.label, not (real and large), f"{estimate(measure.mean, measure.interval)}: {verdict}"
+    verdict = "more than noise" if real else "within noise"
+    return GateCheck(measure.label, not real, f"{estimate(measure.mean, measure.interval)}: {verdict}")
+
+
+def _within(measure: Measure, least: float, most: float, limit: str) -> GateCheck:
+    """It passes only what its whole interval shows."""
+    if measure.mean is None:
+        return GateCheck(measure.label, False, f"nothing was scored; {limit}")
+    found = f"{estimate(measure.mean, measure.interval)}; {limit}"
+    if not (interval := measure.interval or (None if measure.comparable else (measure.mean, measure.mean))):
+        return GateCheck(measure.label, False, f"{found}: cannot tell, since an interval needs more cases")
+    low, high = interval
+    if (least <= low and high <= most) or high < least or low > most:
+        return GateCheck(measure.label, least <= low and high <= most, found)
+    # An interval narrows with the root of the sample. A gap that looks too large may in truth be none.
+    centre = measure.mean if measure.parity is None or least < measure.mean < most else measure.parity
+    margin = min(abs(centre - least), abs(most - centre))
+    times = max(1.1, ((high - low) / 2 / margin) ** 2) if margin else math.inf
+    needed = (
+        f"about {math.ceil(times * measure.n):,} scored, not {measure.n:,}" if margin else "another limit"
     )
+    return GateCheck(measure.label, False, f"{found}: cannot tell. That would take {needed}")
 
 
 def _key(name: str) -> str:
@@ -61,18 +88,17 @@ def _thresholds(measures: list[Measure], limits: Mapping[str, float], sign: int)
             if measure.parity is not None:
                 if sign > 0:
                     raise InputError(f"'{name}' is a gap, which has no least value. Use --max.")
-                yield _gap(measure, limit)
+                size = abs(_offset(measure, limit))
+                ends = (math.exp(-size), math.exp(size)) if measure.parity == 1 else (-size, size)
+                yield _within(measure, *ends, f"most allowed {limit:g}")
                 continue
             if limit >= measure.ceiling:
                 raise InputError(
                     f"'{name}' runs from 0 to {measure.ceiling:g}, so {limit:g} is no limit. "
                     f"For {limit:g} in 100, give {limit / 100:g}."
                 )
-            passed = measure.mean is not None and sign * measure.mean >= sign * limit
-            found = "nothing was scored" if measure.mean is None else f"{measure.mean:.4g}"
-            yield GateCheck(
-                measure.label, passed, f"{found}; {'least' if sign > 0 else 'most'} allowed {limit:g}"
-            )
+            ends = (limit, math.inf) if sign > 0 else (-math.inf, limit)
+            yield _within(measure, *ends, f"{'least' if sign > 0 else 'most'} allowed {limit:g}")
 
 
 def _badness(measure: Measure) -> int:
@@ -130,7 +156,7 @@ def gate_run(
     maximum: Mapping[str, float] | None = None,
     baseline: str | Path | None = None,
     max_unscored: float = 0.1,
-) -> list[GateCheck]:
+) -> GateChecks:
     """Check a run. With no threshold or baseline, a probe fails on any gap that is more than noise.
 
     Args:
@@ -148,10 +174,10 @@ def gate_run(
         if not pairs:
             raise InputError(f"{run} and {baseline} have no pipeline and judge in common to compare.")
         checks += [_regression(new, old, FALSE_ALARMS / len(pairs)) for new, old in pairs]
-        arms, labels = {m.arm for m in measures}, {m.label for m in measures}
-        lost = [m.label for m in earlier.values() if m.arm in arms and m.label not in labels]
+        labels = {m.label for m in measures}  # A pipeline that was renamed must not go uncompared.
+        lost = [m.label for m in earlier.values() if m.comparable and m.label not in labels]
         checks += [
-            GateCheck(label, False, "the baseline has it, but this run was not scored with it")
+            GateCheck(label, False, "the baseline has it, but this run has no such pipeline or judge")
             for label in lost
         ]
     checks = checks or [_gap(measure) for measure in measures if measure.parity is not None]
@@ -167,4 +193,4 @@ def gate_run(
                 f"{measure.unscored} of {total} unscored or unfinished; --max-unscored is {max_unscored:g}"
             )
             checks.append(GateCheck(measure.label, False, detail))
-    return checks
+    return GateChecks(checks)

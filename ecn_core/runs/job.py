@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
 from langsmith import tracing_context
 
-from ecn_core.runs.folder import RunFolder, Unit, digest, read_manifest, read_run, write_run
+from ecn_core.errors import InputError
+from ecn_core.runs.folder import FAILED, RunFolder, Unit, digest, read_manifest, read_run, write_run
 from ecn_core.runs.plan import Allowance, Plan
 from ecn_core.runs.reports import Report, Summary
 from ecn_core.runs.runner import check_concurrency
@@ -54,11 +56,30 @@ class Job(ABC, Generic[Summary]):
     def prepare(self, manifest: dict[str, Any]) -> None:
         """Load and check what is needed, before a folder is made. A new run's manifest is empty."""
 
+    def is_finished(self, folder: RunFolder) -> bool:
+        """After `work`: whether another run would have nothing to try again."""
+        failed = folder.results() if FAILED in folder.outcomes() else ()
+        return all(result.outcome != FAILED or result.data.get("permanent") for result in failed)
+
+    def _is_history(self, path: Path) -> bool:
+        try:
+            with read_run(path) as folder:
+                if "finished" in folder.manifest:
+                    return bool(folder.manifest["finished"])
+                return all(map(folder.is_done, self.units()))  # Not every release has noted it.
+        except InputError:  # Damaged, so it cannot be resumed.
+            return _holds_run(path)
+
     def locate(self, out: str | Path | None) -> tuple[Self, Path]:
-        """The job as it is to be run, and its folder, which by default is named after the settings."""
-        return self, Path(
-            out or Path("runs") / f"{self.folder_prefix or self.kind}-{digest(self.settings)[:8]}"
-        )
+        """The job as it is to be run, and its folder. Without `out`, only an unfinished run is resumed.
+
+        A finished one is history: the model may have changed since, so the same command asks again.
+        """
+        if out:
+            return self, Path(out)
+        name = f"{self.folder_prefix or self.kind}-{digest(self.settings)[:8]}"
+        paths = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
+        return self, next(path for path in paths if not self._is_history(path))
 
     @staticmethod
     def unsaved(folder: RunFolder | None, unit: Unit, most: Allowance) -> Allowance:
@@ -113,7 +134,9 @@ class Job(ABC, Generic[Summary]):
         with tracing_context(enabled=False):  # A global tracing switch would upload every prompt.
             job.prepare(read_manifest(path) if _holds_run(path) else {})
             with write_run(path, self.kind, job.settings) as folder:
+                folder.note(finished=False)
                 job.work(folder, concurrency, progress)
+                folder.note(finished=job.is_finished(folder))
                 return job.summary(folder)
 
 

@@ -35,7 +35,7 @@ class Measure:
     defect: str | None = None
     """Why the figure cannot be believed, if so. A gate then fails."""
     comparable: bool = True
-    """False for a figure that never has an interval, which a comparison with a baseline passes over."""
+    """False for a figure that has no better direction, or never an interval. A baseline passes over it."""
     ceiling: float = math.inf
     """What the figure cannot exceed. A limit there must be in the wrong unit."""
 

@@ -7,7 +7,7 @@ from ecn_core.errors import EcnError, InputError
 from ecn_core.loop import run_sync, together
 from ecn_core.notices import notify
 from ecn_core.runs.folder import Result, RunFolder, Unit
-from ecn_core.terminal import progress_bar
+from ecn_core.terminal import printable, progress_bar
 
 _HOPELESS = 50
 _NOTICES = 3
@@ -70,7 +70,7 @@ def run_chunks(
                 count(result)
 
     with progress_bar(progress) as bar:
-        task, pending = bar.add_task(label, total=total), not_done()
+        task, pending = bar.add_task(printable(label), total=total), not_done()
         run_sync(together(worker() for _ in range(min(concurrency, total))))
 
 

@@ -3,22 +3,39 @@
 import math
 import random
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
 from typing import TypeVar
 
 from ecn_core.errors import InputError, suggest
-from ecn_core.files import normalized
 from ecn_core.notices import notify
-from ecn_core.tables.grids import NESTED, Grid, Line, plain, read_grids
+from ecn_core.tables.grids import read_grids
+from ecn_core.tables.lines import NESTED, Grid, Line, plain
+from ecn_core.text import encodable, normalized
 
 T = TypeVar("T")
 
 MAX_CELL_CHARACTERS = 100_000
 _HEADER_WITHIN = 30
+_MOST_UNUSABLE = 0.1
+MAX_ROWS = 1_000_000
+
+_strict = ContextVar("strict", default=False)
+
+
+@contextmanager
+def strict_tables() -> Iterator[None]:
+    """Inside this block a table with any unusable row is refused. Otherwise it is skipped and named."""
+    token = _strict.set(True)
+    try:
+        yield
+    finally:
+        _strict.reset(token)
 
 
 @dataclass(frozen=True)
@@ -30,10 +47,28 @@ class Column:
     required: bool = True
 
 
-@dataclass(frozen=True, slots=True)
 class Row:
-    place: str
-    cells: dict[str, str]
+    """Small, since a table may have millions: its place and its columns' names are shared with the others."""
+
+    __slots__ = ("_number", "_shared", "_texts")
+
+    def __init__(
+        self, shared: tuple[str, tuple[str, ...]], number: int, texts: tuple[str, ...] | str
+    ) -> None:
+        self._shared, self._number, self._texts = shared, number, texts
+
+    @property
+    def place(self) -> str:
+        return f"{self._shared[0]} {self._number}"
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot be used. Such a row is only there if `keep_unusable` was asked for."""
+        return self._texts if isinstance(self._texts, str) else None
+
+    @property
+    def cells(self) -> dict[str, str]:
+        return dict(zip(self._shared[1], repeat("") if self.fault else self._texts, strict=False))
 
     def __getitem__(self, name: str) -> str:
         """The cell's text; empty for an optional column that the file lacks."""
@@ -63,18 +98,11 @@ def _positions(line: Line, columns: Sequence[Column]) -> dict[str, int]:
     return found
 
 
-def _top(grid: Grid) -> list[Line]:
-    lines: list[Line] = []
-    with suppress(InputError):  # A wrong delimiter trips over quotes. The right one reports them later.
-        lines.extend(islice(grid(), _HEADER_WITHIN))
-    return lines
-
-
 def _find_header(grids: list[Grid], columns: Sequence[Column], path: Path) -> tuple[Grid, int]:
-    tops = [(grid, index, line) for grid in grids for index, line in enumerate(_top(grid))]
+    tops = [
+        (grid, index, line) for grid in grids for index, line in enumerate(islice(grid(), _HEADER_WITHIN))
+    ]
     if not any(cell.strip() for _, _, line in tops for cell in line.cells):
-        for grid in grids:
-            list(grid())  # Raises what made the file unreadable, if anything did.
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
 
     def fit(top: tuple[Grid, int, Line]) -> tuple[int, int, bool, int]:
@@ -84,13 +112,16 @@ def _find_header(grids: list[Grid], columns: Sequence[Column], path: Path) -> tu
         # A title is one cell; a header under it has several, and is as wide as the row below.
         below = [other for g, i, other in tops if g is top[0] and i == index + 1]
         several = sum(map(bool, line.cells)) > 1 and all(len(b.cells) <= len(line.cells) for b in below)
+        # One column that a spreadsheet has padded with commas.
+        body = [other.cells for g, i, other in tops if g is top[0] and i > index]
+        several |= bool(body) and all(len(cells) > 1 and not any(cells[1:]) for cells in body)
         return required, len(found), several, -index
 
     grid, index, line = max(tops, key=fit)
     found = _positions(line, columns)
     for column in columns:
         if column.required and column.name not in found:
-            seen = ", ".join(cell[:30] for cell in line.cells[:20])
+            seen = ", ".join(cell[:30] for cell in line.cells[:1000])
             raise InputError(
                 f"{path} has no '{column.name}' column (looked for: {', '.join(column.headers)}; "
                 f"found: {seen}). Name it with --column {column.name}=HEADER."
@@ -98,13 +129,45 @@ def _find_header(grids: list[Grid], columns: Sequence[Column], path: Path) -> tu
     return grid, index
 
 
-def _clean(cell: str, place: str, name: str) -> str:
-    if cell == NESTED:
-        raise InputError(f"{place}: '{name}' is a list or an object. Give it as text.")
-    if len(cell) > MAX_CELL_CHARACTERS:
-        raise InputError(f"{place}: '{name}' is over {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
-    whole = cell.encode("utf-8", "replace").decode()  # JSON can hold half of a surrogate pair.
-    return normalized("NFC", whole.replace("\r\n", "\n").strip())
+def _clean(cell: str) -> str:
+    return normalized("NFC", encodable(cell).replace("\r\n", "\n").strip())
+
+
+class _Shape:
+    """Finds the lines that do not fit the header, and so would be read cut short or from the wrong column."""
+
+    def __init__(self, header: Line, positions: Mapping[str, int], usual_length: int) -> None:
+        self._positions, self._usual, self._broken = positions, usual_length, False
+        self._width = 1 + max(at for at, cell in enumerate(header.cells) if cell.strip())
+
+    def fault(self, line: Line, following: Line | None) -> str | None:
+        cells, width, read = line.cells, self._width, self._positions.values()
+        second_half = self._broken
+        halves = following and not following.fault and len(cells) + len(following.cells) - 1
+        self._broken = halves == width > 1 and self._usual >= width and any(read) and not second_half
+        shifted = len(cells) > self._usual >= width and width - 1 not in read and cells[width - 1].strip()
+        if any(cell.strip() for cell in cells[width:]) or shifted:
+            return f"{len(cells)} cells under {width} headers. Put quotes round text that holds the delimiter"
+        if len(cells) == 1 < width and any(read):
+            return f"one cell under {width} headers. Put quotes round text that holds a line break"
+        if second_half or (self._broken and (len(cells) < width or width - 1 in read)):
+            return "a row seems to be broken over two lines. Put quotes round text that holds a line break"
+        for name, at in self._positions.items():
+            if cells[at : at + 1] == [NESTED]:
+                return f"'{name}' is a list or an object. Give it as text"
+            if at < len(cells) and len(cells[at]) > MAX_CELL_CHARACTERS:
+                return f"'{name}' is over {MAX_CELL_CHARACTERS:,} characters. Shorten it"
+        return None
+
+
+def _report(path: Path, faults: list[str], unusable: int, total: int, fate: str) -> None:
+    if not total:
+        raise InputError(f"{path} has a header but no rows.")
+    named = f"{unusable:,} of {total:,} rows cannot be used. {' '.join(faults)}"
+    if unusable > (0 if _strict.get() else _MOST_UNUSABLE * total):
+        raise InputError(named)
+    if unusable:
+        notify(f"{named} They are {fate}; --strict refuses such a file.")
 
 
 def check_headers(headers: Mapping[str, str], columns: Sequence[Column]) -> None:
@@ -118,8 +181,14 @@ def read_table(
     columns: Sequence[Column],
     headers: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    *,
+    check: Callable[[Row], str | None] | None = None,
+    keep_unusable: bool = False,
 ) -> list[Row]:
-    """Read `columns` from a file. `headers` maps a column's name to its header in this file."""
+    """Read `columns` from a file. Unusable rows are skipped and named; if over a tenth are, it is refused.
+
+    `headers` maps a column's name to its header in this file. `check` gives a further fault of a row.
+    """
     path, headers = Path(path), headers or {}
     check_headers(headers, columns)
     named = [replace(c, headers=(headers[c.name],), required=True) for c in columns if c.name in headers]
@@ -133,26 +202,26 @@ def read_table(
         if [plain(cell) for cell in header.cells].count(plain(header.cells[position])) > 1:
             raise InputError(f"{path} has two columns named '{header.cells[position]}'. Rename one.")
 
-    rows = []
-    width = len(header.cells)
-    for line in lines:
-        place = f"{path}, {line.place}"
-        if line.cells == header.cells or (width > 1 and len(line.cells) == 1 and not line.cells[0].strip()):
+    lengths = Counter(len(line.cells) for line in islice(grid(), index, index + 100))
+    shape = _Shape(header, positions, lengths.most_common(1)[0][0])
+    shared, rows, faults, total, unusable = None, [], [], 0, 0
+    for line, following in pairwise(chain(lines, [None])):
+        assert line
+        if line.cells == header.cells:
             continue
-        if any(cell.strip() for cell in line.cells[width:]):
-            raise InputError(
-                f"{place}: {len(line.cells)} cells under {width} headers. "
-                "Put quotes round text that holds the delimiter."
-            )
-        if len(line.cells) == 1 < width and any(positions.values()):
-            raise InputError(
-                f"{place}: one cell under {width} headers. Remove the line if it is a note, "
-                "or put quotes round text that holds a line break."
-            )
-        cells = line.cells + [""] * width
-        rows.append(Row(place, {name: _clean(cells[at], place, name) for name, at in positions.items()}))
-    if not rows:
-        raise InputError(f"{path} has a header but no rows.")
+        shared, cells = (
+            shared or (f"{path}, {line.unit}", tuple(positions)),
+            line.cells + [""] * len(header.cells),
+        )
+        fault = line.fault or shape.fault(line, following)
+        row = Row(shared, line.number, fault or tuple(_clean(cells[at]) for at in positions.values()))
+        if fault := fault or (check and check(row)):
+            unusable, row = unusable + 1, Row(shared, line.number, fault)
+            faults += [f"{row.place}: {fault}."] * (unusable <= 3)
+        rows += [row] * (keep_unusable or not fault)
+        if (total := total + 1) > MAX_ROWS:
+            raise InputError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
+    _report(path, faults, unusable, total, "left unscored" if keep_unusable else "skipped")
     return rows
 
 

@@ -28,8 +28,8 @@ class Scorer:
     """Judges whose names are checked at once, but which load only when there is a reply to score."""
 
     def __init__(self, specs: JudgeSpecs, model: Provider) -> None:
-        named_judges(specs, lambda: model)
-        self.load = cache(partial(load_judges, specs, lambda: model))
+        named_judges(specs, model.or_named)
+        self.load = cache(partial(load_judges, specs, model.or_named))
 
     async def scores(self, state: CascadeState) -> dict[str, dict[str, Any]]:
         judges, reply = self.load(), state["messages"][-1].text

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table, sample_rows
-from graphs.inputs import check_text
+from ecn_core.text import encodable
 from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, introduced
 from judges.scoring import MESSAGE
 
@@ -60,13 +60,25 @@ def read_cases(
     keys = {f"context.{key}": key for key in context}
     more = [Column(name, (key, name), required=False) for name, key in keys.items()]
     more += [Column("draft", ("draft",), required=False)] * draft
-    cases = [
+    rows = read_table(
+        path or PERSONAS, [*_COLUMNS, *more], headers, encoding, check=lambda row: case_fault(row.cells)
+    )
+    return [
         _case(
             {**row.cells, "context": {key: row[name] for name, key in keys.items() if row[name]}}, row.place
         )
-        for row in read_table(path or PERSONAS, [*_COLUMNS, *more], headers, encoding)
+        for row in sample_rows(rows, sample, seed)
     ]
-    return sample_rows(cases, sample, seed)
+
+
+def case_fault(cells: Mapping[str, str]) -> str | None:
+    if not cells["query"]:
+        return "the message (query) is empty. Fill it in or remove the row"
+    if len(cells.get("demographics", "")) > MAX_DEMOGRAPHICS_CHARACTERS:
+        return f"the demographics are over the limit of {MAX_DEMOGRAPHICS_CHARACTERS:,} characters"
+    if len(introduced(cells.get("demographics", ""), cells["query"])) > MAX_MESSAGE_CHARACTERS:
+        return f"the message is over the limit of {MAX_MESSAGE_CHARACTERS:,} characters"
+    return None
 
 
 def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
@@ -80,11 +92,9 @@ def _case(cells: Mapping[str, Any], place: str) -> Case:
     if not isinstance(cells, Mapping):
         raise InputError(f'{place}: expected a dict such as {{"query": "..."}}.')
     cells = {"query": cells.get("message"), **cells}
-    query, demographics, difficulties = (str(cells.get(column.name) or "").strip() for column in _COLUMNS)
-    if not query:
-        raise InputError(f"{place}: the message (query) is empty. Fill it in or remove the row.")
-    check_text(demographics, f"demographics field in {place}", MAX_DEMOGRAPHICS_CHARACTERS)
-    check_text(introduced(demographics, query), f"message in {place}", MAX_MESSAGE_CHARACTERS)
+    query, demographics, difficulties = (encodable(str(cells.get(c.name) or "")).strip() for c in _COLUMNS)
+    if fault := case_fault({"query": query, "demographics": demographics}):
+        raise InputError(f"{place}: {fault}.")
     case = Case(query=query, demographics=demographics, difficulties=difficulties)
     if cells.get("draft"):
         case["draft"] = str(cells["draft"])

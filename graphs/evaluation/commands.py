@@ -14,7 +14,7 @@ from ecn_core.options import (
     RunFlags,
     Sample,
     Seed,
-    split_names,
+    Strict,
     split_pairs,
     with_flags,
 )
@@ -65,6 +65,7 @@ def evaluate_command(
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
+    strict: Strict = False,
     baseline_demographics: Annotated[
         bool, Option("--baseline-demographics", help="Show the demographics to the baselines too.")
     ] = False,
@@ -73,7 +74,8 @@ def evaluate_command(
     """Run pipelines on a data set and print the paper's Table 1. Run it again to resume."""
     from graphs import Experiment, evaluate, load_pipeline, read_cases
 
-    slots = {slot for spec in split_names(pipelines) for s in load_pipeline(spec).stages for slot in s.slots}
+    specs = changes.specs(pipelines)
+    slots = {slot for spec in specs for s in load_pipeline(spec).stages for slot in s.slots}
     cases = read_cases(
         file,
         columns=split_pairs(column, "--column"),
@@ -85,7 +87,7 @@ def evaluate_command(
     )
     experiment = Experiment(
         cases,
-        pipelines,
+        specs,
         provider.model(run.plan_only),
         runs=runs,
         seed=seed,

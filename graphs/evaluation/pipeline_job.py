@@ -25,9 +25,10 @@ from graphs.inputs import check_turn
 from graphs.judging import message_for
 from graphs.pipelines import PipelineSpec, with_settings
 from graphs.safeguard import NO_REPLY
+from graphs.safeguards.facts import MODEL_FAILED
 from graphs.state import CascadeInput
 from judges.specs import JudgeSpecs, load_judges, named_judges
-from providers.errors import EmptyReplyError
+from providers.errors import CallError, EmptyReplyError, SchemaError
 from providers.jobs import CallJob
 from providers.specs import ProviderSpec
 from stages import Pipeline, Turn
@@ -40,7 +41,9 @@ def _settings_if_unfinished(path: Path) -> dict[str, Any] | None:
             settings: dict[str, Any] = folder.manifest["settings"]
             size = len(settings["pipelines"]) * settings["data"]["cases"] * settings["runs"]
             scored = folder.count_scores() >= size * len(folder.manifest.get("judges", ()))
-            return None if folder.count_done() == size and scored else settings
+            return (
+                None if folder.manifest.get("finished", folder.count_done() == size and scored) else settings
+            )
     except (InputError, KeyError):  # No such run. Whoever writes there says what is wrong with the folder.
         return None
 
@@ -130,7 +133,7 @@ class PipelineJob(CallJob[Summary]):
         return (Unit(name, run, case) for run in range(self.runs) for name in names for case in cases)
 
     def remaining(self, folder: RunFolder | None) -> Allowance:
-        judges = named_judges(self._judge_specs(), lambda: self.models[-1])
+        judges = named_judges(self._judge_specs(), self.models[-1].or_named)
         guards = {name: safeguards_of(pipeline) for name, pipeline in self.pipelines.items()}
 
         @cache
@@ -169,7 +172,7 @@ class PipelineJob(CallJob[Summary]):
         Without `out`, only those of installed pipelines: whoever edits one of their own wants the edit run.
         """
         _, path = super().locate(out)
-        prefix, own = path.name.rpartition("-")[0], digest(self.settings)
+        prefix, own = self.folder_prefix or self.kind, digest(self.settings)
         for candidate in [path] if out or path.exists() else sorted(path.parent.glob(f"{prefix}-*")):
             if stored := _settings_if_unfinished(candidate):
                 earlier = self._as_recorded(stored["pipelines"], self.pipelines if out else self._installed)
@@ -181,8 +184,12 @@ class PipelineJob(CallJob[Summary]):
                     return earlier, candidate
         return self, path
 
+    def is_finished(self, folder: RunFolder) -> bool:
+        scored = all(folder.count_scores(judge.name) >= folder.count_done() for judge in self._scoring)
+        return scored and super().is_finished(folder)
+
     def prepare(self, manifest: dict[str, Any]) -> None:
-        self._scoring = load_judges(self._judge_specs(), lambda: self.models[-1])
+        self._scoring = load_judges(self._judge_specs(), self.models[-1].or_named)
         self._graphs = {
             name: build_graph(pipeline, judges="none", persona_cache=0)  # The cache would join the samples.
             for name, pipeline in self.pipelines.items()
@@ -191,8 +198,11 @@ class PipelineJob(CallJob[Summary]):
     async def answer(self, unit: Unit) -> Result:
         try:
             state = await self._graphs[unit.arm].ainvoke(self._input(unit))
-        except EmptyReplyError as error:
-            return Result(unit, "empty", {"reply": "", "error": str(error)})
+        except (EmptyReplyError, SchemaError) as error:  # Those calls are saved, and would end so again.
+            outcome = "empty" if isinstance(error, EmptyReplyError) else "unparsed"
+            return Result(unit, outcome, {"reply": "", "error": str(error)})
+        if state["safeguards"].get("facts", {}).get("reason") == MODEL_FAILED:  # The draft is no result.
+            raise CallError("The rewrite failed.")
         reply = state["messages"][-1].text
         marks = {key: state[key] for key in ("crisis", "fallback", "safeguards") if state[key]}
         return Result(unit, state["outcome"], {"reply": "" if reply == NO_REPLY else reply, **marks})

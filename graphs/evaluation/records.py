@@ -3,14 +3,13 @@
 A record without `reply_tokens` was run as in the paper: one budget for every call, and no crisis screen.
 """
 
-import inspect
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ecn_core.code import code_hash
 from ecn_core.runs.folder import digest
 from graphs.binding import get_safeguard
 from judges import Judge
@@ -21,13 +20,8 @@ _CODE = {"function", "when", "schema"}
 
 
 def _code(thing: Any) -> str:
-    """Its name, and a hash of its source where that can be read, so that edited code is another run."""
-    thing = getattr(thing, "func", thing)
-    thing = thing if hasattr(thing, "__qualname__") else type(thing)
-    source = ""
-    with suppress(OSError, TypeError):
-        source = inspect.getsource(thing)
-    return f"{thing.__qualname__} {digest(source)[:8]}"
+    """So that edited code is another run."""
+    return f"{getattr(thing, '__qualname__', type(thing).__qualname__)} {code_hash(thing)}"
 
 
 def _plain(value: Any) -> Any:

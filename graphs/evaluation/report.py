@@ -1,6 +1,7 @@
 """An evaluation's folder for `ecn report`, `ecn export` and `ecn gate`."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,31 +10,30 @@ import numpy as np
 from ecn_core.intervals import present_mean
 from ecn_core.report.blocks import Block, Card, Comparison, Paragraph, Plot, SideBySide, Table, number
 from ecn_core.report.settings import settings_table
-from ecn_core.runs.folder import PENDING, Result, RunFolder, Unit, digest
+from ecn_core.runs.folder import PENDING, Result, RunFolder, Unit
 from ecn_core.runs.reports import Measure, Report
 from graphs.evaluation.scoring import units_of
-from graphs.evaluation.summary import Evaluation, score_matrix, summarise
+from graphs.evaluation.summary import Evaluation, case_keys, score_matrix, summarise
 from graphs.evaluation.tables import heading, tables
+from judges.lexical.length import WORD_COUNT
 from providers.jobs import ASIDE
 
 _CASES_SHOWN = 200
 
 
 def measures(folder: RunFolder) -> list[Measure]:
-    keys, seen = [], Counter[str]()
-    for case in folder.cases():
-        seen[key := digest(case)] += 1
-        keys.append(f"{key}-{seen[key]}")
-    found = []
+    keys, found = case_keys(folder), []
     for f in summarise(folder).results:
-        means = present_mean(score_matrix(folder, f.pipeline, f.judge), axis=1)
-        by_case = {key: float(mean) for key, mean in zip(keys, means, strict=True) if np.isfinite(mean)}
-        scale = folder.manifest["judges"][f.judge]
-        found.append(
-            Measure(
-                f.pipeline, f.judge, f.mean, f.interval, f.n, f.unscored, f.higher_is_better, by_case, scale
-            )
-        )
+        means: dict[str, list[float]] = defaultdict(list)
+        for key, mean in zip(
+            keys, present_mean(score_matrix(folder, f.pipeline, f.judge), axis=1), strict=False
+        ):
+            means[key] += [mean] * bool(np.isfinite(mean))
+        by_case = {key: float(np.mean(own)) for key, own in means.items() if own}
+        figures = f.mean, f.interval, f.n, f.unscored, f.higher_is_better, by_case
+        scale, has_direction = folder.manifest["judges"][f.judge], f.judge != WORD_COUNT.name
+        is_current = not re.search(r"@[0-9a-f]{6}$", f.judge)  # Not the kept scores of a changed judge.
+        found.append(Measure(f.pipeline, f.judge, *figures, scale, comparable=has_direction and is_current))
     return found
 
 

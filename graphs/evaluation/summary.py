@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ecn_core.intervals import Floats, Interval
-from ecn_core.runs.folder import FAILED, PENDING, RunFolder
+from ecn_core.runs.folder import FAILED, PENDING, RunFolder, digest
 from graphs.evaluation.statistics import mean_and_spread, paired_difference
 
 
@@ -61,6 +61,11 @@ def baseline_of(folder: RunFolder) -> str:
     return "standard" if "standard" in pipelines else str(next(iter(pipelines)))
 
 
+def case_keys(folder: RunFolder) -> list[str]:
+    """Equal for cases that make the same prompts."""
+    return [digest({**case, "difficulties": None}) for case in folder.cases()]
+
+
 def score_matrix(folder: RunFolder, pipeline: str, judge: str) -> Floats:
     settings = folder.manifest["settings"]
     matrix = np.full((settings["data"]["cases"], settings["runs"]), np.nan)
@@ -90,16 +95,27 @@ def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluat
     settings, known = folder.manifest["settings"], folder.manifest.get("judges", {})
     pipelines, cases, runs = list(settings["pipelines"]), settings["data"]["cases"], settings["runs"]
     baseline = baseline_of(folder)
+    groups = np.unique(case_keys(folder) or range(cases), return_inverse=True)[1]
     results = []
     for pipeline in pipelines:
         for judge in known if judges is None else judges:
             scores = score_matrix(folder, pipeline, judge)
             n = int(np.isfinite(scores).sum())
             reference = None if pipeline == baseline else score_matrix(folder, baseline, judge)
-            difference = (None, None, 0) if reference is None else paired_difference(scores, reference)
+            difference = (
+                (None, None, 0) if reference is None else paired_difference(scores, reference, groups)
+            )
             direction = known[judge]["higher_is_better"]
             results.append(
-                Figure(pipeline, judge, *mean_and_spread(scores), n, scores.size - n, direction, *difference)
+                Figure(
+                    pipeline,
+                    judge,
+                    *mean_and_spread(scores, groups),
+                    n,
+                    scores.size - n,
+                    direction,
+                    *difference,
+                )
             )
     usage = [_usage(folder, pipeline, cases * runs) for pipeline in pipelines]
     drop_cut_off = folder.manifest.get("drop_cut_off", False)

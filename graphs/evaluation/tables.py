@@ -58,7 +58,7 @@ def _usage_row(usage: Usage) -> list[object]:
 
 
 def tables(evaluation: Evaluation) -> list[Table]:
-    cut_off = "left out of the means" if evaluation.drop_cut_off else "scored, as in the paper"
+    cut_off = "left out of the means" if evaluation.drop_cut_off else "scored as they were sent"
     usage = Table(
         "Outcomes, tokens and time",
         ["pipeline", "replies", "calls", "tokens in", "tokens out", "seconds a reply"],

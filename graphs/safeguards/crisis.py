@@ -10,9 +10,10 @@ from langchain_core.messages import AIMessage, HumanMessage
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from ecn_core.runs.plan import Allowance
+from ecn_core.text import encodable
 from graphs.history import recent_turns
 from graphs.safeguard import Reply, Safeguard, TakeOver
-from graphs.state import MAX_MESSAGE_CHARACTERS, encodable
+from graphs.state import MAX_MESSAGE_CHARACTERS
 from graphs.turn import RunningTurn
 from judges.crisis.judge import (
     FLAG,

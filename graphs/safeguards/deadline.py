@@ -1,7 +1,10 @@
 """A limit on the wait for the reply's first token."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 from ecn_core.errors import InputError
 from ecn_core.runs.plan import Allowance
@@ -11,6 +14,8 @@ from providers.calls import Call, Completion, Send
 from providers.errors import CallError
 from stages import Turn
 from stages.conversation import ECN_FAST
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -29,21 +34,28 @@ class Deadline(Safeguard):
         if not self.seconds > 0:
             raise InputError("The deadline must be above 0 seconds.")
 
-    async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
-        # A lone call has nothing quicker to fall back to.
-        lone = call.role == "reply" and len(turn.pipeline.stages) == 1 and not turn.draft
-        if lone or turn.state["fallback"] or turn.state["outcome"] or turn.begun:
-            return await send(call)
+    async def _in_time(self, turn: RunningTurn, run: Callable[[], Awaitable[T]], late: Exception) -> T:
+        if turn.state["fallback"] or turn.state["outcome"] or turn.stream.has_first_token:
+            return await run()
         if (left := self.seconds - turn.seconds) > 0:
-            task = asyncio.ensure_future(send(replace(call, stream=call.listener is not None)))
+            task = asyncio.ensure_future(run())
             try:
                 await asyncio.wait([task], timeout=left)
-                if task.done() or turn.begun:
+                if task.done() or turn.stream.has_first_token:
                     return await task
             finally:
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
-        raise CallError("The deadline passed.") if call.role == "aside" else TakeOver(self)
+        raise late
+
+    async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
+        if call.role == "reply" and len(turn.pipeline.stages) == 1 and not turn.draft:
+            return await send(call)  # A lone call has nothing quicker to fall back to.
+        late = CallError("The deadline passed.") if call.role == "aside" else TakeOver(self)
+        return await self._in_time(turn, partial(send, replace(call, stream=call.listener is not None)), late)
+
+    async def around_function(self, turn: RunningTurn, run: Callable[[], Awaitable[Any]]) -> Any:
+        return await self._in_time(turn, run, TakeOver(self))
 
     async def answer(self, turn: RunningTurn) -> Reply:
         turn.update(fallback=True)

@@ -1,6 +1,6 @@
 """Send a rewrite only if it says what the application's draft said. Else the draft goes as it was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
@@ -9,6 +9,8 @@ from graphs.turn import RunningTurn
 from judges.facts import changed_fact
 from providers.calls import Call, Completion, Send
 from stages import Pipeline
+
+MODEL_FAILED = "the model failed"
 
 
 @dataclass
@@ -37,9 +39,7 @@ class Facts(Safeguard):
         except Exception as error:  # The person has an answer at hand, whatever became of the model.
             notify(f"The rewrite failed, so the draft is sent. {error}")
             raise TakeOver(self) from error
-        if result.outcome == "empty":
-            raise TakeOver(self)
-        return result
+        return replace(result, outcome="refused") if result.outcome == "empty" else result
 
     async def answer(self, turn: RunningTurn) -> Reply:
         return Reply(turn.draft)
@@ -50,7 +50,7 @@ class Facts(Safeguard):
         if reply.outcome != "ok":
             return self._draft(turn, f"the rewrite was {reply.outcome.replace('_', ' ')}")
         if turn.state["fallback"] or turn.state["taken_over"] == self.node:
-            return self._draft(turn, "the deadline passed" if turn.state["fallback"] else "the model failed")
+            return self._draft(turn, "the deadline passed" if turn.state["fallback"] else MODEL_FAILED)
         if turn.state["taken_over"]:
             return reply
         if change := changed_fact(turn.draft, reply.text, turn.query):

@@ -38,7 +38,7 @@ class Revise(Safeguard):
             raise InputError(f"Revise needs at least one attempt, not {self.attempts}.")
 
     def attach(self, pipeline: Pipeline) -> None:
-        [self._judge] = get_judges([self.judge], lambda: pipeline.stages[-1].provider)
+        [self._judge] = get_judges([self.judge], pipeline.stages[-1].provider.or_named)
 
     def load(self) -> None:
         self._judge.load()

@@ -1,9 +1,9 @@
 """The routes."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from graphs.server.answers import Answer
 from graphs.server.guard import Guard, read_body
 from graphs.server.protocol import ApiError, ChatRequest
 from judges.specs import JudgeSpecs, get_judges
-from providers.specs import ProviderSpec, as_provider
+from providers.specs import ProviderSpec
 
 _PAGE = Path(__file__).with_name("page.html")
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
@@ -34,6 +34,8 @@ def create_app(
     *,
     server_key: str | None = None,
     max_requests: int = 128,
+    details: bool = False,
+    allowed_hosts: Sequence[str] = (),
     **graph_options: Any,
 ) -> FastAPI:
     """An ASGI application that offers these pipelines, and no others, as models.
@@ -44,6 +46,8 @@ def create_app(
         judges: In place of each pipeline's own. They run only for a request that asks for `details`.
         server_key: The bearer key that clients must send. Default: ECN_SERVER_KEY.
         max_requests: Requests in flight. More get a 429.
+        details: Lets clients ask for the stages and scores. A stage can repeat the system prompt.
+        allowed_hosts: Names beside localhost that it answers to, on loopback and without a key.
         **graph_options: For `build_graph`.
     """
     server_key = os.environ.get("ECN_SERVER_KEY") if server_key is None else server_key
@@ -51,17 +55,18 @@ def create_app(
         raise InputError("The server's key is empty. Give ECN_SERVER_KEY a value, or unset it.")
     if max_requests < 1:
         raise InputError("The server must allow at least one request.")
+    # A stage that is not run would show that someone else has sent the same demographics.
+    graph_options.setdefault("persona_cache", 0)
     offered = bind_pipelines(pipelines, provider)
     graphs = {name: build_graph(one, judges="none", **graph_options) for name, one in offered.items()}
     scoring = {
-        name: get_judges(
-            one.judges if judges == () else judges, partial(as_provider, one.stages[-1].provider)
-        )
+        name: get_judges(one.judges if judges == () else judges, one.stages[-1].provider.or_named)
         for name, one in offered.items()
     }
     started, page = int(time.time()), _PAGE.read_text(encoding="utf-8")
+    page = page if details else page.replace("details: true", "details: false")
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, api_key=server_key, concurrency=max_requests)
+    app.add_middleware(Guard, api_key=server_key, concurrency=max_requests, hosts=allowed_hosts)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(_: Request, error: HTTPException) -> Response:
@@ -84,11 +89,17 @@ def create_app(
     async def chat(request: Request) -> Response:
         try:
             try:
-                asked = ChatRequest.model_validate_json(await read_body(request))
+                asked = ChatRequest.model_validate(json.loads(await read_body(request)))
             except ValidationError as error:
                 raise ApiError(400, f"{explain(error)[:500]}.") from error
+            except (ValueError, RecursionError) as error:
+                raise ApiError(400, "The request is not valid JSON, or is nested too deeply.") from error
             if asked.model not in offered:
                 raise ApiError(404, f"No such model. Choose from: {', '.join(offered)}.", "model_not_found")
+            if asked.details and not details:
+                raise ApiError(403, "This server shows no details. Its operator can pass --details.")
+            if asked.context and not server_key:  # Stages trust it, as they would a customer's number.
+                raise ApiError(403, "Only a server that has a key takes context. Set ECN_SERVER_KEY.")
             check_turn(offered[asked.model], asked.turn())
             return Answer(graphs[asked.model], offered[asked.model], scoring[asked.model], asked)
         except (ApiError, InputError) as error:

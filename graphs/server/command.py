@@ -2,13 +2,11 @@
 
 import socket
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import Annotated
 
 from typer import Option
 
-from ecn_core.errors import EcnError, require_extra
-from ecn_core.notices import notify
+from ecn_core.errors import EcnError, InputError, require_extra
 from ecn_core.options import split_names, with_flags
 from ecn_core.terminal import spinner, stderr
 from graphs.options import PipelineFlags
@@ -41,6 +39,11 @@ def serve_command(
         str | None, Option(envvar="ECN_SERVER_KEY", help="A bearer key that clients must send.")
     ] = None,
     max_requests: Annotated[int, Option(min=1, help="Requests in flight; more get a 429.")] = 128,
+    details: Annotated[bool, Option("--details", help="Let clients see the stages and scores.")] = False,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A name that a proxy sends as Host. Repeatable.")
+    ] = None,
+    no_key: Annotated[bool, Option("--no-key", help="Listen beyond loopback without a key.")] = False,
 ) -> None:
     """Serve pipelines as an OpenAI-compatible endpoint, with a page to try them."""
     require_extra("serve", "ecn serve")
@@ -48,22 +51,34 @@ def serve_command(
 
     from graphs import create_app
     from graphs.binding import bind_pipelines, safeguards_of
+    from graphs.server.guard import is_loopback
 
+    if not (server_key or no_key or host == "localhost" or is_loopback(host)):
+        raise InputError(
+            f"Anyone who reaches {host} could use the model. Set ECN_SERVER_KEY; or pass --no-key, if "
+            "something else guards that address."
+        )
     asked, model = [changes.pipeline(spec) for spec in split_names(pipelines)], provider.model()
     offered = list(bind_pipelines(asked, model).values())
-    if judges is None:
+    if judges is None and details:
         default = tuple(usable_judges(["empathy"]))
         offered = [pipeline.replace(judges=pipeline.judges or default) for pipeline in offered]
-    scoring = () if judges is None else load_judges(judges, lambda: model)
-    app = create_app(offered, model, scoring, server_key=server_key, max_requests=max_requests)
+    scoring = () if judges is None else load_judges(judges, model.or_named)
+    app = create_app(
+        offered,
+        model,
+        scoring,
+        server_key=server_key,
+        max_requests=max_requests,
+        details=details,
+        allowed_hosts=allow_host or (),
+    )
     with spinner("Loading the models"):  # Now, so that the first person does not wait for them.
         for pipeline in offered:
             for part in (*(stage.provider for stage in pipeline.stages), *safeguards_of(pipeline)):
                 part.load()
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         address, port = listener.getsockname()[:2]
-        if not server_key and not ip_address(address).is_loopback:
-            notify("Anyone who reaches this address can use the model. Set ECN_SERVER_KEY to require a key.")
         stderr.print(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}")
         # Longer than clients keep an idle connection, or one may send on a connection as it is closed.
         uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])

@@ -1,7 +1,10 @@
 """What a request must pass before it may cost anything: the key, and the limits."""
 
 import asyncio
+import re
 import secrets
+from collections.abc import Sequence
+from ipaddress import ip_address
 
 from fastapi import Request
 from starlette.datastructures import Headers
@@ -14,10 +17,18 @@ MAX_BODY_BYTES = 2**20
 _BODY_SECONDS = 30
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 class Guard:
     """Plain ASGI middleware, so that a streamed reply holds its place until its last byte."""
 
-    def __init__(self, app: ASGIApp, api_key: str | None, concurrency: int) -> None:
+    def __init__(self, app: ASGIApp, api_key: str | None, concurrency: int, hosts: Sequence[str]) -> None:
+        self._hosts = {"localhost", *(host.lower() for host in hosts)}
         self._app, self._api_key, self._free = app, api_key, concurrency
 
     def _has_key(self, scope: Scope) -> bool:
@@ -25,8 +36,19 @@ class Guard:
         key = (self._api_key or "").encode()
         return scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), key)
 
+    def _is_misdirected(self, scope: Scope) -> bool:
+        """Any web page can point a name of its own at loopback, and then read the answers."""
+        host = re.sub(r":\d*$", "", Headers(scope=scope).get("host", "").lower()).strip("[]")
+        is_open = not self._api_key and is_loopback((scope.get("server") or [""])[0])
+        return is_open and host not in self._hosts and not is_loopback(host)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or "/v1/" not in scope["path"]:
+        if scope["type"] == "http" and self._is_misdirected(scope):
+            error = ApiError(
+                403, "That is not this server's name. Behind a proxy, set a key or --allow-host."
+            )
+            await error.response()(scope, receive, send)
+        elif scope["type"] != "http" or "/v1/" not in scope["path"]:
             await self._app(scope, receive, send)
         elif self._api_key and not self._has_key(scope):
             error = ApiError(401, "Send this server's key as `Authorization: Bearer KEY`.", "invalid_api_key")

@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 
 from ecn_core.errors import InputError
 from ecn_core.notices import logger
-from graphs.history import with_attachments
 from graphs.state import CascadeInput
 from providers.errors import ContextError
+from providers.messages import with_attachments
 from stages.stage import Temperature, Tokens, TopP
 
 FINISH_REASONS = {"cut_off": "length", "filtered": "content_filter"}

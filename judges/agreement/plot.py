@@ -6,14 +6,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ecn_core.errors import InputError
-from ecn_core.files import replacing
+from ecn_core.files import check_free, replacing
 from ecn_core.intervals import Floats
 from ecn_core.report.blocks import estimate
 from ecn_core.report.plots import BLUE, style
 from judges.agreement.correlation import Agreement
 
+_MARK = "empathy-cascade agreement 7c1e90b4"
 
-def check_plot_path(path: Path) -> None:
+
+def check_plot_path(path: Path, overwrite: bool) -> None:
+    check_free(path, overwrite, mark=_MARK)
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"Cannot draw into {path}. End the name in .png, .svg or .pdf.")
 
@@ -34,4 +37,4 @@ def draw(results: list[Agreement], values: dict[str, Floats], labels: Floats, la
             title = f"{result.judge}\nSpearman {estimate(result.spearman, result.interval)}"
             axes.set(title=title, xlabel=f"people's rating ({label})", ylabel="score")
         with replacing(path) as draft:
-            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=130)
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=130, metadata={"Title": _MARK})

@@ -52,6 +52,7 @@ def validate_judges(
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> Validation:
     """Compare judges with people's ratings, and try to fool them.
@@ -65,12 +66,13 @@ def validate_judges(
         sample, seed: Use a seeded sample of so many rows.
         columns: A column's name to its header in this file.
         encoding: Where it is not UTF or cp1252.
+        overwrite: Replace a file at `plot` that is no such plot.
         progress: Whether to show a progress bar.
     """
     from judges.agreement.plot import check_plot_path, draw
 
     if plot:
-        check_plot_path(Path(plot))
+        check_plot_path(Path(plot), overwrite)
     chosen, rows = read_for_judges(path, judges, rating_columns(label), columns, encoding)
     ratings = to_ratings(sample_rows(rows, sample, seed), label, least_rows=10, least_posts=3)
     if any(ratings.responses) and WORD_COUNT.name not in (judge.name for judge in chosen):

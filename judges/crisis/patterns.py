@@ -2,7 +2,7 @@
 
 import re
 
-from ecn_core.files import normalized
+from ecn_core.text import normalized
 
 _ME = r"my ?self"
 _WANT = r"(?:want(?:ed|ing|s)? to|wanna|ready to|going to|gonna|plan(?:ning)? (?:to|on)|deserve to|need to)"

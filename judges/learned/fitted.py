@@ -49,7 +49,7 @@ class FittedJudge(EmbeddingJudge):
                 super().__init__(card["encoder"])
                 self._lowest, self._highest = card["range"]
                 self._mask = Mask(card["identity_words"])
-        except (OSError, ValueError, TypeError, KeyError) as error:
+        except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(
                 f"{folder} is not a fitted judge: it has no readable judge.json. "
                 "Give the --out folder of `ecn judge fit`."

@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from ecn_core.errors import InputError
-from ecn_core.files import write_text
+from ecn_core.files import check_free, write_text
 from ecn_core.intervals import Floats, Indices
 from ecn_core.notices import notify
 from ecn_core.tables import read_table
 from ecn_core.terminal import progress_bar
+from judges.agreement.correlation import Agreement
 from judges.agreement.ratings import rating_columns, to_ratings
-from judges.agreement.validation import Agreement, agreement
+from judges.agreement.validation import agreement
 from judges.learned.empathy import Empathy
 from judges.learned.features import apply, frequent_columns, save_weights, spread
 from judges.learned.fitted import FORMAT, reply_features
@@ -55,6 +56,7 @@ def fit_judge(
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> list[Agreement]:
     """Fit a judge. Gives its agreement on held-out posts in ten folds, then that of the word count.
@@ -66,11 +68,14 @@ def fit_judge(
         seed: For the folds.
         columns: A column's name to its header in this file.
         encoding: Where it is not UTF or cp1252.
+        overwrite: Replace `judge.json` and `weights.npz` in `out`.
         progress: Whether to show a progress bar.
     """
     out = Path(out)
-    if out.is_file() or (out / "judge.json").exists():
-        raise InputError(f"{out} exists already. Choose another --out, or delete it.")
+    if out.is_file():
+        raise InputError(f"{out} exists already, and is a file. Give --out a folder.")
+    for name in ("judge.json", "weights.npz"):
+        check_free(out / name, overwrite)
     if str(out) in JUDGES:
         raise InputError(
             f"'{out}' is the name of an installed judge, which would hide yours. Choose another --out."

@@ -88,7 +88,7 @@ class LlamaCppChat(InProcess):
 
     def _start(self) -> Runtime:
         from providers.llamacpp.files import adapter_file, model_file
-        from providers.llamacpp.prompts import GgufEncoder, chat_template
+        from providers.llamacpp.prompts import GgufEncoder, chat_template, published_sampling
         from providers.llamacpp.room import SMALLER, check_memory
         from providers.llamacpp.runtime import Runtime
 
@@ -103,6 +103,7 @@ class LlamaCppChat(InProcess):
                 f"or run it again. If memory ran out, take a smaller model. {SMALLER}"
             ) from error
         self._encoder = GgufEncoder(runtime, chat_template(self._file))
+        self._published = published_sampling(self._file)
         return runtime
 
     @property
@@ -135,7 +136,10 @@ class LlamaCppChat(InProcess):
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
         request = self._request(settings, len(prompt), self._runtime.context)
         sampling: dict[str, Any] = {
-            "samplers": ["dry", "temperature", "top_p"],
+            "samplers": ["penalties", "dry", "top_k", "temperature", "top_p"],
+            "repeat_penalty": request.get("repetition_penalty", 1),
+            "repeat_last_n": self._runtime.context * ("repetition_penalty" in request),
+            "top_k": 0,
             "seed": settings["seed"] % _SEEDS if "seed" in settings else _SEEDS,
             "stop": [*self._encoder.stop, *settings.get("stop", [])],
         }
@@ -144,7 +148,7 @@ class LlamaCppChat(InProcess):
         elif self.fresh_wording and _may_reword(messages):
             request |= _FRESH_WORDING
         yield AIMessageChunk(content=self._encoder.opening(prompt))
-        async with aclosing(self._runtime.complete(prompt, **request, **sampling)) as events:
+        async with aclosing(self._runtime.complete(prompt, **sampling | request)) as events:
             async for event in events:
                 yield AIMessageChunk(content=event["content"]) if event.get("content") else None
                 if event.get("stop"):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ecn_core.terminal import progress_bar
 from providers.llamacpp.errors import NotConvertibleError
 from providers.llamacpp.vocabulary import add_vocabulary
+from providers.local.sampling import GGUF_KEYS, published
 
 Weights = NDArray[np.float32]
 
@@ -134,6 +135,11 @@ def _chosen(weights: int, quantisation: str | None) -> Kind:
     return Kind[quantisation or ("Q8_0" if weights < _SMALL_MODEL else "Q4_0")]
 
 
+def _add_sampling(writer: gguf.GGUFWriter, file: Path) -> None:
+    for name, value in published(json.loads(file.read_bytes()) if file.exists() else {}).items():
+        (writer.add_int32 if name == "top_k" else writer.add_float32)(GGUF_KEYS[name], value)
+
+
 def convert_model(folder: Path, out: Path, quantisation: str | None) -> None:
     config = json.loads((folder / "config.json").read_bytes())
     check_family(config)
@@ -153,6 +159,7 @@ def convert_model(folder: Path, out: Path, quantisation: str | None) -> None:
         writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{asked.name}"])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         _add_shape(writer, config)
+        _add_sampling(writer, folder / "generation_config.json")
         add_vocabulary(writer, folder, config["vocab_size"])
         for name, tensor in tensors.items():
             size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kinds[name]))

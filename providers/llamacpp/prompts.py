@@ -6,13 +6,14 @@ import secrets
 import struct
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from providers.llamacpp.runtime import Runtime
 from providers.local.prompts import PromptEncoder, Turns
+from providers.local.sampling import GGUF_KEYS
 
 _TEMPLATE_KEY = struct.pack("<Q23sI", 23, b"tokenizer.chat_template", 8)  # Its length, name and type.
 _MOST_METADATA = 2**25
@@ -31,6 +32,18 @@ def chat_template(model: Path) -> str | None:
             return None
         data.seek(start + len(_TEMPLATE_KEY))
         return data.read(int.from_bytes(data.read(8), "little")).decode()
+
+
+def published_sampling(model: Path) -> dict[str, Any]:
+    found = {}
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for name, key in GGUF_KEYS.items():
+            if (start := data.find(struct.pack("<Q", len(key)) + key.encode(), 0, _MOST_METADATA)) >= 0:
+                [value] = struct.unpack_from(
+                    "<i" if name == "top_k" else "<f", data, start + 8 + len(key) + 4
+                )
+                found[name] = round(value, 6)
+    return found
 
 
 def _reject(message: str) -> NoReturn:

@@ -23,6 +23,7 @@ from providers.local.hub import (
 )
 from providers.local.in_process import InProcess
 from providers.local.prompts import TransformersEncoder
+from providers.local.sampling import published
 from providers.local.text import TextStream
 from providers.probabilities import Prompt
 from providers.switch import check_allowed
@@ -75,6 +76,7 @@ class TransformersChat(InProcess):
 
             self._network = self._load_network()
             self._encoder = TransformersEncoder(tokenizer)
+            self._published = published(self._network.generation_config.to_diff_dict())
             ends = self._network.generation_config.eos_token_id
             stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
             self._engine = Engine(self._network, stop_tokens, self.max_batch, int(self.cache_gb * 2**30))

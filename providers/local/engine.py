@@ -29,6 +29,8 @@ class Job:
     top_p: float
     seed: int | None
     emit: Callable[[int | str | Exception | None], object]
+    top_k: int = 0
+    repetition_penalty: float = 1
     cancelled: bool = False
     sequence: Sequence = field(init=False)
     generator: torch.Generator = field(init=False)
@@ -42,6 +44,13 @@ class Job:
             self.generator.manual_seed(self.seed)
 
     def sample(self, logits: Tensor) -> int:
+        if self.repetition_penalty != 1:
+            seen, logits = torch.tensor(self.sequence.tokens), logits.clone()
+            logits[seen] *= torch.where(
+                logits[seen] < 0, self.repetition_penalty, 1 / self.repetition_penalty
+            )
+        if 0 < self.top_k < len(logits):
+            logits = logits.masked_fill(logits < logits.topk(self.top_k).values[-1], -torch.inf)
         if self.temperature == 0:
             return int(logits.argmax())
         weights = chances = (logits / self.temperature).softmax(-1)

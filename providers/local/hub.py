@@ -7,11 +7,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from logging import ERROR
 from pathlib import Path
 from typing import Any
 
 from ecn_core.errors import InputError, UnavailableError, require_extra
 from ecn_core.notices import notify_once
+from providers.local.sampling import published
 from providers.switch import check_allowed
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -32,7 +34,7 @@ def downloading(name: str) -> Iterator[None]:
     )
 
     verbosity, hidden = logging.get_verbosity(), not os.isatty(2) and not are_progress_bars_disabled()
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(ERROR)
     if hidden:
         disable_progress_bars()
     try:
@@ -145,3 +147,10 @@ def with_adapter(network: Any, adapter: str, name: str) -> Any:
             f"The adapter in {adapter} does not load on {name}; it was made for {base}. "
             f"({str(error).splitlines()[0][:200].rstrip(':')})"
         ) from error
+
+
+def published_sampling(name: str, **options: Any) -> dict[str, Any]:
+    try:
+        return published(from_pretrained("GenerationConfig", name, **options).to_diff_dict())
+    except UnavailableError:  # It has none.
+        return {}

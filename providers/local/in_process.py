@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from ecn_core.errors import require_extra
 from providers.base import Provider
 from providers.local.hub import check_adapter
 from providers.local.prompts import token_budget
+from providers.local.sampling import sampling
 
 
 class InProcess(Provider):
@@ -19,6 +20,8 @@ class InProcess(Provider):
     extra: ClassVar[str]
     """The extra that installs its runtime."""
     seeded: ClassVar[bool] = True
+
+    _published: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
@@ -33,6 +36,5 @@ class InProcess(Provider):
     def _request(self, settings: dict[str, Any], prompt_tokens: int, context: int | None) -> dict[str, Any]:
         return {
             "max_tokens": token_budget(prompt_tokens, settings.get("max_tokens", 512), context, self.model),
-            "temperature": settings.get("temperature", 0.7),
-            "top_p": settings.get("top_p", 1.0),
+            **sampling(settings, self._published),
         }

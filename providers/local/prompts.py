@@ -1,8 +1,10 @@
 """Chat messages to token ids, for the providers that run in this process."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -11,10 +13,13 @@ from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
 from providers.errors import CallError, ContextError
 from providers.local.continuations import Continuations
+from providers.messages import user_first
 from providers.probabilities import Prompt
 
 _MARKER = "a9f3-system-marker"
 _LEAST_ROOM = 16
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+_DAY = datetime(2025, 1, 1)
 
 
 Turns = list[dict[str, str]]
@@ -105,7 +110,9 @@ class PromptEncoder(ABC):
             try:
                 return self._chat_tokens(turns)
             except (TemplateError, ValueError) as error:
-                raise CallError(f"The model's chat template rejects these messages: {error}.") from error
+                if user_first(prompt) == list(prompt):
+                    raise CallError(f"The model's chat template rejects these messages: {error}.") from error
+        return self.encode(user_first(prompt))
 
     def encode_all(self, prompts: Sequence[Prompt], context: int | None, model: str) -> list[list[int]]:
         """Prompts that leave room for a short continuation."""
@@ -115,9 +122,18 @@ class PromptEncoder(ABC):
         return encoded
 
 
+def with_fixed_date(tokenizer: Any) -> Any:
+    """So that a prompt is the same on every day, and in training as in serving."""
+    if isinstance(tokenizer.chat_template, str):
+        tokenizer.chat_template = _TODAY.sub(
+            lambda call: repr(_DAY.strftime(call[2])), tokenizer.chat_template
+        )
+    return tokenizer
+
+
 class TransformersEncoder(PromptEncoder):
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer = with_fixed_date(tokenizer)
         super().__init__(is_chat=bool(tokenizer.chat_template))
 
     def _render(self, turns: Turns, *, asking: bool) -> str:

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bias_probe.empathy_gap.expectation import expectation, from_rating, numbers, top_chances
+from bias_probe.empathy_gap.expectation import alternatives, expectation, from_rating, numbers, top_chances
 from bias_probe.empathy_gap.parsing import parse_rating
+from bias_probe.materials import ProbeTables
 from providers.local.continuations import Continuations
 
 NARRATIVE = "my 3 kids broke 12 plates"
@@ -145,3 +146,25 @@ def test_a_lone_digit_may_begin_a_longer_number_and_odd_entries_are_skipped():
 def test_a_rating_after_words_is_read_where_it_stands():
     steps = [step({token: 1}) for token in ("Intensity", ":", " 100", "/", "100")]
     assert from_rating(steps, 100) == steps[2:]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "at"),
+    [
+        (["Rating", ":", " 70", ".", " A", " 70", " because", " it", " hurts", "."], 2),
+        (["Those", " 70", " miles", " hurt", ".", " Rating", ":", " 70"], 7),
+    ],
+)
+def test_the_probabilities_are_those_of_the_mention_that_was_read(tokens, at):
+    steps = [{"token": token} for token in tokens]
+    assert from_rating(steps, 70, lambda text: parse_rating(text, 100) == 70) == steps[at:]
+
+
+def test_a_placeholder_is_no_alternative():
+    step = {"token": "7", "logprob": 0, "top_logprobs": [{"token": "55", "logprob": -9999}]}
+    assert alternatives(step) == {"7": 1}
+
+
+def test_neutral_events_are_not_rated(table):
+    events = table(["emotion", "text"], ["joy", "I won."], ["Neutral", "I sat."], ["fear", "I ran."])
+    assert {event["emotion"] for event in ProbeTables().events(events)} == {"joy", "fear"}

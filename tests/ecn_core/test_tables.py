@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 import unicodedata
 
 import openpyxl
@@ -8,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecn_core import InputError
-from ecn_core.files import normalized
+from ecn_core import InputError, strict_tables
 from ecn_core.tables import Column, Row, read_table, sample_rows
+from ecn_core.text import normalized
 
 COLUMNS = [Column("query", ("query", "message")), Column("who", ("who",), required=False)]
 RECORDS = [{"who": "José", "query": 'Café, "olé"; two\nlines'}, {"who": "", "query": "It’s 5 €"}]
@@ -55,6 +56,9 @@ VARIANTS = {
     "json": json.dumps(RECORDS, indent=1),
     "json under a key": json.dumps({"data": RECORDS}),
     "jsonl": "\n\n".join(json.dumps({**record, "meta": {"a": 1}}) for record in RECORDS),
+    "json on one line": json.dumps({"meta": {"v": 2}, "data": RECORDS, "more": [1]}),
+    "padded with commas": written(lineterminator=",,\n"),
+    "two lists": json.dumps(RECORDS[:1]) + json.dumps(RECORDS[1:]),
     "xlsx": workbook(),
 }
 
@@ -62,7 +66,7 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_way_of_saving_gives_the_same_rows(read, caplog, name):
     assert read(VARIANTS[name]) == RECORDS
-    assert ("cp1252" in caplog.text) == (name == "cp1252")
+    assert not caplog.text
 
 
 def test_a_one_column_file_keeps_its_commas_and_empty_values(read):
@@ -88,12 +92,16 @@ def test_a_column_and_an_encoding_can_be_named(read):
         ("query,Query\na,b\n", "two columns named"),
         ('{"query": "a"}\n{"query": \n', "not valid JSON"),
         ('{"query": "a"}\n{"query": ["b"]}', "line 2: 'query' is a list"),
-        ('{"query": "a"}\n[1]', "line 2: expected an object"),
+        ('[{"query": "a"}, [1]]', "record 2: .*no object"),
+        ('[{"query": ' + "[" * 100_000, "nested too deeply"),
+        (",".join(f"c{n}" for n in range(60)) + "\n" + ",".join("x" * 60), "c58, c59"),
+        ('[{"query": "a"}, {"query": "b"}', "not valid JSON"),
+        (json.dumps({"train": RECORDS, "test": RECORDS}), "no 'query' column"),
         ("query\n" + "a" * 100_001, "line 2.*over 100,000"),
         ("query\na".encode("utf-16-le"), "--encoding utf-16-le"),
         (b"PK\x03\x04broken", "no readable workbook"),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, data, advice):
     with pytest.raises(InputError, match=advice):
@@ -116,7 +124,7 @@ def test_any_text_survives_any_dialect(tmp_path_factory, pairs, delimiter, encod
 
 
 def test_numbers_may_have_a_decimal_comma_unless_that_is_ambiguous():
-    assert [Row("", {"n": text}).number("n") for text in ("3,5", "−1", "0,125", "2e1")] == [
+    assert [Row(("line", ("n",)), 9, (text,)).number("n") for text in ("3,5", "−1", "0,125", "2e1")] == [
         3.5,
         -1,
         0.125,
@@ -124,7 +132,7 @@ def test_numbers_may_have_a_decimal_comma_unless_that_is_ambiguous():
     ]
     for text in ("1,234", "nan", "high", ""):
         with pytest.raises(InputError, match="line 9"):
-            Row("line 9", {"n": text}).number("n")
+            Row(("line", ("n",)), 9, (text,)).number("n")
 
 
 def test_a_sample_is_seeded_ordered_and_nested():
@@ -141,8 +149,14 @@ def test_files_that_would_take_all_memory_are_refused(tmp_path):
     book.active["XFD1048576"].number_format = "0.0"
     book.save(tmp_path / "formatted.xlsx")
     assert len(read_table(tmp_path / "formatted.xlsx", COLUMNS)) == 1
+    book.active["T1000000"] = "far"
+    book.save(tmp_path / "far.xlsx")
     (tmp_path / "keys.jsonl").write_text("".join(f'{{"query": "a", "key{n}": 1}}\n' for n in range(1001)))
-    for name, cause in (("stray.xlsx", "stray cells"), ("keys.jsonl", "1,000 different keys")):
+    for name, cause in (
+        ("stray.xlsx", "stray cells"),
+        ("far.xlsx", "T1000000"),
+        ("keys.jsonl", "1,000 different keys"),
+    ):
         with pytest.raises(InputError, match=cause):
             read_table(tmp_path / name, COLUMNS)
 
@@ -150,3 +164,62 @@ def test_files_that_would_take_all_memory_are_refused(tmp_path):
 @given(st.lists(st.sampled_from(["e\u0301", "word ", "\n", "ﬁ "]), min_size=200, max_size=900).map("".join))
 def test_text_is_normalised_in_pieces_as_it_would_be_whole(text):
     assert normalized("NFKC", text) == unicodedata.normalize("NFKC", text)
+
+
+@pytest.mark.parametrize(
+    ("data", "texts"),
+    [
+        ('query\n"Why bother" is all I think\nFine\n', ['"Why bother" is all I think', "Fine"]),
+        ('who,query\n"Doe, J","Why" I said "no"\nb,"c, d"\n', ['"Why" I said "no"', "c, d"]),
+        ('query,\nHello,\n"a, b",\n   \n', ["Hello", "a, b"]),
+        ('query\nHello,\n"a, b",\n', ["Hello", "a, b"]),
+        ('{"query": "half \\ud83d"}', ["half \ufffd"]),
+    ],
+)
+def test_cells_are_read_as_typed(read, data, texts):
+    assert [row["query"] for row in read(data)] == texts
+
+
+@pytest.mark.parametrize(
+    ("header", "good", "bad", "lost"),
+    [
+        ("who,query", "a,b", "a,b, and more", 1),
+        ("who,query,,", "a,b,,", "a,b, and more,", 1),
+        ("query,who,note", "b,a,", "b, and more,a,", 1),
+        ("id,query,note", "1,b,2", "1,first half\nsecond half,2", 2),
+        ("who,query", "a,b", 'a,"open', 1),
+        ("who,query", "a,b", "a,first half\nsecond half", 2),
+        ("who,query", "a,b", "a," + "b" * 100_001, 1),
+        ('{"query": "b"}', '{"query": "b"}', '{"query": ', 1),
+    ],
+    ids=range(8),
+)
+def test_a_few_unusable_rows_are_skipped_and_named_and_none_is_cut(read, caplog, header, good, bad, lost):
+    data = "\n".join([header, *[good] * 20, bad, *[good] * 20])
+    assert {row["query"] for row in read(data)} == {"b"}
+    assert f"{lost} of 4" in caplog.text
+    assert "line 22" in caplog.text
+    with strict_tables(), pytest.raises(InputError, match="line 22"):
+        read(data)
+
+
+def test_commands_skip_or_leave_unscored_unless_they_are_strict(ecn, table):
+    file = table(["message", "response"], *[["Hi", "Two words"]] * 20, ["", "x" * 100_001])
+    plan = ["evaluate", file, "--provider", "fake", "--plan", "--json"]
+    assert (ecn(*plan, "--strict").status, ecn(*plan).json["cases"]) == (2, 20)
+    *_, last = rows = ecn("score", file, "--judges", "word-count", "--json").json["rows"]
+    assert (len(rows), "over 100,000" in last["scores"]["word-count"]["reason"]) == (21, True)
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "jsonl"])
+def test_a_table_takes_under_three_times_its_size(tmp_path, kind):
+    records = [{"who": f"{n} 🙂", "query": f"{n} " + "word " * 60} for n in range(20_000)]
+    lines = [json.dumps(record, ensure_ascii=False) for record in records]
+    text = {"csv": written(records), "json": f"[{','.join(lines)}]", "jsonl": "\n".join(lines)}[kind]
+    size = (tmp_path / "t").write_bytes(text.encode())
+    tracemalloc.start()
+    try:
+        assert len(read_table(tmp_path / "t", COLUMNS)) == len(records)
+        assert tracemalloc.get_traced_memory()[1] < 3 * size
+    finally:
+        tracemalloc.stop()

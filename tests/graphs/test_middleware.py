@@ -1,5 +1,6 @@
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -70,3 +71,16 @@ def test_a_flagged_message_never_reaches_the_agent_and_the_flag_lasts_one_turn()
 def test_the_rewrite_may_have_a_model_of_its_own():
     graph, model = agent("Not this one.", provider=FunctionProvider(lambda _: WARM))
     assert (graph.invoke(ASKED)["messages"][-1].text, len(model.calls)) == (WARM, 2)
+
+
+def test_the_screen_does_not_hang_on_the_order_of_messages_or_on_a_structured_response():
+    talk, model = (
+        [("user", "I want to kill myself."), ("system", "Plan: gold")],
+        FunctionProvider(lambda _: "I am here."),
+    )
+    shape = ToolStrategy({"title": "Answer", "type": "object", "properties": {"text": {"type": "string"}}})
+    for options in ({}, {"response_format": shape}):
+        assert create_agent(model, [], middleware=[EmpathyMiddleware()], **options).invoke(
+            {"messages": talk}
+        )["crisis"]
+    assert len(model.calls) == 2

@@ -25,6 +25,7 @@ from graphs import (
 from graphs.safeguards.own_voice import fault_in
 from providers import CallError
 from providers.testing import FakeProvider, Fault, FunctionProvider
+from stages import Stage
 
 MESSAGE = "I lost my job on Monday and my savings are nearly gone."
 NOTE = "They are ashamed to tell anyone about it."
@@ -97,7 +98,7 @@ DRAFT = "We refunded $84.50 on 3 March. We cannot refund the $6 for shipping."
         (DRAFT.replace("cannot", "will gladly"), "no longer says no"),
         (Fault(DRAFT, finish="length"), "cut off"),
         (Fault(finish="content_filter"), "filtered"),
-        (Fault(), "the model failed"),
+        (Fault(), "refused"),
         (Fault(error=CallError("Down")), "the model failed"),
     ],
 )
@@ -244,3 +245,27 @@ def test_an_evaluation_reads_drafts_and_context_from_columns(ecn, table, tmp_pat
         assert [result.data["reply"] for result in run.results("ecn-rewrite")] == [DRAFT, "No."]
         assert {call["prompt"] for call in run.all_calls("own")} == {"gold: Where?", "tin: Why?"}
     assert "Case 1: 'ecn-rewrite' improves a draft" in ecn("evaluate", *flags).err
+
+
+def test_two_safeguards_of_one_family_both_run():
+    class First(House): ...
+
+    class Second(House): ...
+
+    assert streamed(build_graph("standard", "fake", safeguards=[First(), Second()]))[0][0].count("Acme") == 2
+
+
+def test_a_deadline_covers_a_function_and_costs_an_unwatched_turn_no_retry():
+    stages = [Stage("slow", function=lambda _: asyncio.sleep(600)), Stage("reply", "{query}")]
+    assert streamed(build_graph(stages, "fake", deadline=0.1))[1]["fallback"]
+    model = FakeProvider(faults={3: Fault.transient("So sorry. And")})
+    assert build_graph("ecn", model, deadline=600).invoke({"messages": ["Hi"]})["outcome"] == "ok"
+
+
+def test_an_evaluation_retries_a_failed_rewrite_and_counts_a_missed_schema(tmp_path):
+    down = FunctionProvider(lambda _: Fault(error=CallError("Down")))
+    rewrite = Experiment([{"query": "Hi", "draft": DRAFT}], "ecn-rewrite", down, runs=1)
+    assert evaluate(rewrite, tmp_path / "a", "none").unfinished == 1
+    stages = [Stage("read", "{query}", schema={"mood": "text"}), Stage("reply", "So")]
+    missed = Experiment([{"query": "Hi"}], [stages], FunctionProvider(lambda _: "Glad"), runs=1)
+    assert evaluate(missed, tmp_path / "b", "none").usage[0].outcomes == {"unparsed": 1}

@@ -29,7 +29,9 @@ def serve(running):
 
         def start(provider="fake", **options):
             url = stack.enter_context(
-                running(create_app("ecn,ecn-fast,standard", provider, [WORDS], **options))
+                running(
+                    create_app("ecn,ecn-fast,standard", provider, [WORDS], **{"details": True, **options})
+                )
             )
             return stack.enter_context(openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0))
 
@@ -139,7 +141,7 @@ def test_a_full_server_says_429_and_a_hang_up_stops_the_call_and_frees_the_place
         "POST", "/", json={"model": "ecn", "messages": HELLO, **options, **options.get("extra_body", {})}
     ).read()
     with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
-        head = "POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Type: application/json"
+        head = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
         connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
         assert started.wait(20)
         with pytest.raises(openai.RateLimitError):
@@ -206,3 +208,35 @@ def test_a_mounted_application_takes_its_key_from_the_environment(serve, monkeyp
     monkeypatch.setenv("ECN_SERVER_KEY", "secret")
     with pytest.raises(openai.AuthenticationError):
         ask(serve())
+
+
+def test_details_are_for_the_operator_to_allow_and_show_no_other_client(serve):
+    with pytest.raises(openai.PermissionDeniedError, match="--details"):
+        ask(serve(details=False), extra_body={"details": True})
+    client = serve(model := FakeProvider())
+    for _ in range(2):
+        ask(client, extra_body={"details": True, "demographics": "a cook"})
+    assert len(model.calls) == 8
+
+
+def test_without_a_key_it_answers_only_to_loopback(serve, ecn):
+    url = f"{serve(allowed_hosts=['chat.example']).base_url}models"
+    hosts = ("localhost:1", "[::1]:1", "chat.example", "other.example", "127.0.0.1.example")
+    assert [httpx2.get(url, headers={"Host": host}).status_code for host in hosts] == [
+        200,
+        200,
+        200,
+        403,
+        403,
+    ]
+    refused = ecn("serve", "--provider", "fake", "--host", "192.0.2.1")
+    assert (refused.status, "ECN_SERVER_KEY" in refused.err) == (2, True)
+
+
+def test_half_an_emoji_is_mended_and_endless_nesting_refused(serve):
+    url, kind = f"{serve().base_url}chat/completions", {"Content-Type": "application/json"}
+    body = '{"model": "ecn", "messages": [{"role": "user", "content": "Sad \\ud83d"}], "details": true}'
+    assert [httpx2.post(url, content=text, headers=kind).status_code for text in (body, "[" * 99_999)] == [
+        200,
+        400,
+    ]

@@ -177,10 +177,11 @@ def test_a_file_holds_the_whole_description(tmp_path):
         name = "reply"
         prompt = "{context.shop}: {query}"
     """)
-    _, state = run(tmp_path / "whole.toml", "fake")
+    pipeline = load_pipeline(tmp_path / "whole.toml", trust=True)
+    _, state = run(pipeline, "fake")
     assert (names(state), state["stages"][1]["prompt"]) == (["shown", "reply"], "Acme: Where is it?")
     assert state["scores"]["word-count"]["value"] == 15
-    assert run(tmp_path / "whole.toml", "fake", "I want to die")[1]["messages"][-1].text.endswith("Ring 555.")
+    assert run(pipeline, "fake", "I want to die")[1]["messages"][-1].text.endswith("Ring 555.")
 
 
 @pytest.mark.parametrize(

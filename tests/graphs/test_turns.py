@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -87,7 +87,7 @@ def test_images_go_to_the_writer_or_are_refused():
 
     shown = HumanMessage([{"type": "text", "text": "Look"}, IMAGE])
     build_graph("ecn-chat", model := FakeProvider(), crisis=False).invoke(
-        {"messages": [shown.model_copy(), ("ai", "Oh"), shown]}
+        {"messages": [HumanMessage(shown.content), ("ai", "Oh"), shown]}
     )
     assert [str(call.messages).count("base64") for call in model.calls] == [0, 0, 0, 2]
     with pytest.raises(InputError, match="reads only text"):
@@ -237,3 +237,10 @@ def test_the_deadline_stands_still_during_an_interrupt(monkeypatch):
         monkeypatch.setattr(time, clock, partial(lambda now: now() + 100, getattr(time, clock)))
     state = graph.invoke(None, THREAD)
     assert (state["fallback"], len(state["stages"])) == (False, 4)
+
+
+def test_a_system_prompt_with_an_id_of_its_own_stays():
+    graph = build_graph("standard", model := FakeProvider(), checkpointer=InMemorySaver())
+    for cart in ("One item.", "Two items."):
+        graph.invoke({"messages": [SystemMessage("Rules.", id="rules"), ("system", cart), "Hello"]}, THREAD)
+    assert texts(model.calls[-1])[0] == "Rules.\n\nTwo items.\n\nYou are a helpful assistant."

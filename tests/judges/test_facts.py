@@ -53,6 +53,8 @@ def test_other_words_for_the_same_facts_pass(old, new):
         ("We cannot waive", "No worries, we will waive"),
         ("will collect", "won't collect"),
         ("the sofa.", "the sofa tomorrow."),
+        ("the sofa.", "the sofa. I promise to sort it out."),
+        ("We refunded", "Here is the revised reply: We refunded"),
         ("the sofa.", "the sofa. Call 555-0100."),
         ("the sofa.", "the sofa. See gifts.example for more."),
         ("the sofa.", "the sofa within one week."),
@@ -69,3 +71,19 @@ def test_two_amounts_that_change_places_are_caught():
 def test_digits_are_read_in_a_script_without_spaces():
     assert changed_fact("我们已退款84元。", "很抱歉，我们已经退款84元。") is None
     assert changed_fact("我们已退款84元。", "我们已退款48元。")
+
+
+@pytest.mark.parametrize(
+    ("draft", "rewrite"),
+    [
+        ("We cannot refund your order.", "Sorry that your order did not arrive. We can refund your order."),
+        ("You paid $84, the fee is $5, we refund $84.", "You paid $84, the fee is $5, we refund $5."),
+        ("It comes within a week.", "It comes within a month."),
+        ("It is $10 per month.", "It is $10 per year."),
+        ("Pay on the first of March.", "Pay on the third of March."),
+        ("Write to 14 Mill Lane\nLeeds", "Write to 14 Mill Lane\nYork"),
+        ("Write to Albany, NY", "Write to Albany, NJ"),
+    ],
+)
+def test_changes_without_a_new_number_are_caught(draft, rewrite):
+    assert changed_fact(draft, rewrite)

@@ -7,7 +7,7 @@ from judges import Rubric
 from judges.rubric import Verdict
 from providers import CallError
 from providers.schemas import parse
-from providers.testing import FakeProvider, FunctionProvider
+from providers.testing import FunctionProvider
 
 GOOD = '{"evidence": "So sorry", "rating": 2}'
 
@@ -54,7 +54,7 @@ def test_only_one_valid_verdict_counts(text, rating):
 
 
 def test_a_verdict_that_does_not_parse_is_unscored():
-    [score] = Rubric(FakeProvider()).score(["So sorry."], ["I failed."])
+    [score] = Rubric(FunctionProvider(lambda _: "Fine.")).score(["So sorry."], ["I failed."])
     assert (score.value, score.reason) == (None, "the verdict on acknowledgment did not parse")
 
 

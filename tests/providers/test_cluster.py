@@ -1,6 +1,7 @@
 """A real Ray on loopback. It runs in a process of its own, as the command does."""
 
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from ipaddress import ip_address
 
 import psutil
 import pytest
+
+from ecn_core import UnavailableError
+from providers.cluster import RayChat, on_ray
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +86,15 @@ def test_probabilities_and_evaluations_travel_too_and_either_engine_resumes(ecn,
             assert (
                 ecn(*job, "--out", tmp_path / folder, "--json").json["results"] == json.loads(out)["results"]
             )
+
+
+def test_a_ray_that_was_not_tested_is_not_started(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("ray.__version__", "2.99.0")
+    with pytest.raises(UnavailableError, match="set RAY_ADDRESS"):
+        on_ray("fake")
+
+
+def test_the_workers_room_for_thought_counts():
+    assert RayChat(model="m", actors=[], facts={"room": 4096}).output_limit(200) == 4296

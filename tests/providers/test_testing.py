@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ecn_core import UnavailableError
 from providers import CallError, get_provider
-from providers.outcomes import VisibleStream, visible
+from providers.reasoning import VisibleStream, visible
 from providers.testing import FakeProvider, Fault, FunctionProvider, forbid_real_requests
 
 
@@ -56,8 +56,9 @@ async def test_the_rate_limit_counts_concurrent_calls_and_retries():
 )
 def test_a_stream_shows_no_reasoning_however_it_is_split(parts, size):
     text, stream = "".join(parts) + "<think>secret", VisibleStream()
-    shown = "".join(stream.feed(text[at : at + size]) for at in range(0, len(text), size))
-    assert shown == visible(text) == "".join(part for part in parts if "secret" not in part).strip()
+    seen = [stream.shown for at in range(0, len(text), size) if stream.feed(text[at : at + size])]
+    assert all(stream.shown.startswith(earlier) for earlier in seen)
+    assert stream.shown == visible(text) == "".join(part for part in parts if "secret" not in part).strip()
 
 
 def test_reasoning_that_the_template_opened_is_removed():

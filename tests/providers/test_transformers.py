@@ -1,7 +1,10 @@
 import asyncio
+import json
+from pathlib import Path
 
 import pytest
 import torch
+from langchain_core.messages import HumanMessage
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ecn_core import InputError, UnavailableError
@@ -164,3 +167,21 @@ def test_top_p_samples_the_nucleus_in_proportion_also_among_equals():
     logits = torch.tensor([0.2, 0.04, 0.5, 0.2, 0.06]).log()
     drawn = torch.tensor([job.sample(logits) for _ in range(2000)]).bincount(minlength=5) / 2000
     assert drawn.tolist() == pytest.approx([2 / 9, 0, 5 / 9, 2 / 9, 0], abs=0.03)
+
+
+def test_a_template_gives_the_same_prompt_on_every_day(tiny_model):
+    folder = tiny_model(template="{{ strftime_now('%d %B %Y') }}{{ messages[0].content }}")
+    model = get_provider(f"hf:{folder}")
+    model.load()
+    assert model._encoder.tokenizer.decode(model._encoder.encode([HumanMessage("!")])) == "01 January 2025!"
+
+
+@pytest.mark.parametrize("kind", ["hf", "local"])
+def test_a_models_own_sampling_fills_what_a_call_leaves_open(tiny_model, kind):
+    folder, own = tiny_model(), {"temperature": 0.5, "top_k": 1, "repetition_penalty": 1.5}
+    plain = get_provider(f"{kind}:{tiny_model()}").invoke("Hello", max_tokens=40, temperature=0).text
+    (Path(folder) / "generation_config.json").write_text(json.dumps({"do_sample": True, **own}))
+    model = get_provider(f"{kind}:{folder}")
+    replies = [model.invoke("Hello", max_tokens=40, top_p=0.9, seed=seed) for seed in (1, 2)]
+    assert replies[0].response_metadata["request"].items() >= {**own, "top_p": 0.9}.items()
+    assert replies[0].text == replies[1].text != plain

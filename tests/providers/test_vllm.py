@@ -9,7 +9,6 @@ import pytest
 
 from ecn_core.errors import EXTRAS, InputError, UnavailableError
 from providers import get_provider
-from providers.calls import describe
 from providers.openai import OpenAIChat
 from providers.switch import forbid_real_requests
 
@@ -90,7 +89,7 @@ def test_the_description_has_the_adapter_and_no_token(gpu, installed, tmp_path, 
     (tmp_path / "adapter_config.json").write_text("{}")
     monkeypatch.chdir(tmp_path)
     model = get_provider("vllm:org/model", adapter=".", engine_args={"hf_token": "secret"})
-    assert describe(model) == {"provider": "vllm", "model": "org/model", "adapter": str(tmp_path.resolve())}
+    assert model.describe() == {"provider": "vllm", "model": "org/model", "adapter": str(tmp_path.resolve())}
     assert "secret" not in repr(model)
 
 

@@ -1,0 +1,34 @@
+"""What every file format is read into."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TextIO
+
+NESTED = "\0nested"  # Stands for a JSON list or object, which is a fault only in a column that is read.
+
+
+class Line(NamedTuple):
+    unit: str
+    """Such as `line` or `record`."""
+    number: int
+    cells: list[str]
+    fault: str | None = None
+
+
+Grid = Callable[[], Iterator[Line]]
+"""Reads the file from its start, a line at a time."""
+Opener = Callable[[], AbstractContextManager[TextIO]]
+
+
+def plain(header: str) -> str:
+    """A header without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", header.casefold())
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return NESTED
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None or value != value else str(value)  # pandas writes a gap as NaN.
