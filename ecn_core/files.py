@@ -31,7 +31,9 @@ def read_bytes(path: Path) -> bytes:
 
 def encoding_of(data: bytes, source: object, fix: str = "Save it as UTF-8") -> str:
     """Among the encodings that people's files come in. More would make a short text pass for another."""
-    found = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
+    fitting = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"])
+    # UTF-8, which nothing is by chance, or else the best. English with a few £ can rate higher as cp1252.
+    found = max(fitting, key=lambda match: match.encoding == "utf_8", default=None)
     if found is None:
         raise InputError(f"{source} is not text in UTF-8, UTF-16 or cp1252. {fix}.")
     return found.encoding

@@ -48,37 +48,11 @@ _NOT_TO_ADD = re.compile(  # A promise, a gap to fill in, or a word about the re
     r"\b(?:promise|guarantee|(?:i|we)(?:'ll| will) (?:make sure|follow up))\b|\[[a-z ]+\](?!\()"
     r"|\b(?:draft|rewritten|(?:revised|original|warmer) (?:reply|response|answer|version))\b"
 )
-_FILLER = {
-    *(
-        "this",
-        "that",
-        "your",
-        "with",
-        "have",
-        "will",
-        "from",
-        "been",
-        "they",
-        "them",
-        "were",
-        "able",
-        "there",
-    ),
-    *(
-        "unfor",
-        "sorry",
-        "afrai",
-        "canno",
-        "unabl",
-        "what",
-        "time",
-        "curre",
-        "pleas",
-        "would",
-        "could",
-        "reall",
-    ),
-}
+_FILLER = re.compile(
+    "this|that|your|with|have|will|from|been|they|them|were|able|there|unfor|sorry|afrai|canno|unabl|what|time"
+    "|curre|pleas|would|could|reall"
+)
+_FORMALITY = re.compile(r"\b(?:thanks?|regards|sincerely|apolog\w+|dear|hello)\b")
 
 
 def _plain(text: str) -> str:
@@ -100,7 +74,18 @@ def _facts(text: str) -> dict[str, list[str]]:
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:5] for word in re.findall(r"[a-z]{4,}", _NO.sub(" ", text))} - _FILLER
+    stems = {word[:5] for word in re.findall(r"[a-z]{4,}", _NO.sub(" ", text))}
+    return {stem for stem in stems if not _FILLER.fullmatch(stem)}
+
+
+def _left_out(draft: str, rewrite: str) -> str | None:
+    """A sentence of which no word is left, such as an instruction that has no number in it."""
+    kept = _stems(rewrite.lower())
+    for sentence in re.split(r"(?<=[.!?])\s+|\n", draft):
+        own = _stems(sentence.lower())
+        if len(own) > 1 and not (own & kept or _FACT.search(sentence) or _FORMALITY.search(sentence.lower())):
+            return f"the rewrite leaves out '{sentence}'"
+    return None
 
 
 def _clauses(text: str) -> Iterator[tuple[str, set[str] | None]]:
@@ -151,6 +136,8 @@ def changed_fact(draft: str, rewrite: str, message: str = "") -> str | None:
         return f"the rewrite lacks the name '{lost}'"
     if added := next((name for name in _NAME.findall(rewrite) if name.lower() not in known), None):
         return f"the rewrite adds the name '{added}'"
-    if added := next((found for found in _NOT_TO_ADD.findall(rewrite.lower()) if found not in draft.lower()), None):
+    if added := next(
+        (found for found in _NOT_TO_ADD.findall(rewrite.lower()) if found not in draft.lower()), None
+    ):
         return f"the rewrite adds '{added}'"
-    return _turned_round(draft, rewrite)
+    return _turned_round(draft, rewrite) or _left_out(draft, rewrite)

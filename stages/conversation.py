@@ -71,8 +71,7 @@ ECN_CHAT = Pipeline(
         ),
         ByKind(
             name="reflective_understanding",
-            prompt=_NOTE
-            + "Are they doing or believing anything that hurts them or someone else? "
+            prompt=_NOTE + "Are they doing or believing anything that hurts them or someone else? "
             "Answer in a few words, then note in one short sentence what they need to see or do.",
             prompts={
                 "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
@@ -118,19 +117,23 @@ ECN_FAST = Pipeline(
     **_CONVERSATION,
 )
 
+# Asked to rewrite or improve an answer, a 3B model adds promises, or copies the labels round it.
 ECN_REWRITE = Pipeline(
     [
         Stage(
             "rewrite",
-            '{about}They wrote:\n"""\n{query}\n"""\n\nOur answer:\n"""\n{draft}\n"""\n\n'
-            "Make our answer warmer. Begin with one short, kind sentence to them, with no numbers or days in "
-            "it. Then say every sentence of our answer, in its order, with its numbers, dates, names and "
-            "links exactly as written. Then stop: add no promise, offer or remark.",
+            '{about}They wrote: "{query}"\n\n'
+            'Reply to them with one kind sentence and then all of this: "{draft}"',
         )
     ],
     name="ecn-rewrite",
-    system="You edit replies so that they sound kind and human. "
-    "You never change what they say: a no stays a no.",
+    system=(
+        "You pass on answers so that they sound kind and human: one short sentence of fellow feeling, then "
+        "the whole answer, and nothing after it. A no stays a no. Numbers, dates, names and links stay as "
+        "written. You add no promise or offer.\n"
+        'For example, "Returns are not accepted. A repair costs $15 until 2 May." becomes: What a letdown, '
+        "I'm sorry. I'm afraid returns are not accepted, but a repair costs $15 until 2 May."
+    ),
     temperature=0.3,
     top_p=0.9,
     reply_tokens=1500,

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import signal
 import socket
 import threading
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ecn_core.notices import notify_once
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from providers.calls import Call, Completion, Send
 from stages import Pipeline
 
 MODEL_FAILED = "the model failed"
+_SPARE_TOKENS = 150
 
 
 @dataclass
@@ -32,6 +33,10 @@ class Facts(Safeguard):
     async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
         if call.role == "aside":
             return await send(call)
+        if call.role == "reply" and (budget := call.defaults.get("max_tokens")):
+            # Nothing streams, so a model that loops would keep the person waiting for all of its budget.
+            enough = len(turn.draft.encode()) + _SPARE_TOKENS
+            call = replace(call, defaults={**call.defaults, "max_tokens": min(budget, enough)})
         try:
             result = await send(call)
         except TakeOver:

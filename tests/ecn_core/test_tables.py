@@ -223,3 +223,8 @@ def test_a_table_takes_under_three_times_its_size(tmp_path, kind):
         assert tracemalloc.get_traced_memory()[1] < 3 * size
     finally:
         tracemalloc.stop()
+
+
+def test_english_with_a_few_symbols_is_read_as_the_utf8_that_it_is(root):
+    drafts = read_table(root / "benchmarks/support_drafts.csv", [Column("draft", ("draft",))])
+    assert any(" £400" in row["draft"] for row in drafts)

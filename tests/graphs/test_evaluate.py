@@ -183,7 +183,6 @@ def test_a_stopped_process_loses_only_the_calls_in_flight(ecn, server, tmp_path,
         [Path(sys.executable).with_name("ecn"), *arguments],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
     ) as process:
         assert reached.wait(120)
         assert "Another process" in ecn(*arguments).err

@@ -109,6 +109,12 @@ def test_a_rewrite_is_sent_only_if_it_keeps_the_facts(answer, reason):
     assert reason is None or reason in state["safeguards"]["facts"]["reason"]
 
 
+def test_a_rewrite_that_loops_is_stopped_soon_after_the_drafts_length():
+    model = FakeProvider()
+    streamed(build_graph("ecn-rewrite", model), draft="No.")
+    assert model.calls[0].settings["max_tokens"] == 153
+
+
 def test_a_revision_or_a_deadline_cannot_get_round_the_facts():
     model = FakeProvider(faults={0: Fault(DRAFT), 1: Fault(f"{DRAFT} And here is $20 more.")})
     _, state = streamed(build_graph("ecn-rewrite", model, revise=Revise(99, "word-count", 1)), draft=DRAFT)

@@ -82,6 +82,7 @@ def test_digits_are_read_in_a_script_without_spaces():
         ("It is $10 per month.", "It is $10 per year."),
         ("Pay on the first of March.", "Pay on the third of March."),
         ("Write to 14 Mill Lane\nLeeds", "Write to 14 Mill Lane\nYork"),
+        ("Turn off the water supply. We come at 8am.", "I'm sorry about the leak. We come at 8am."),
         ("Write to Albany, NY", "Write to Albany, NJ"),
     ],
 )
