@@ -86,7 +86,7 @@ def calls(latency: float = 0.5, turns: int = 96, repeats: int = 3) -> None:
 def thread(turns: int = 300) -> None:
     """One long thread in SQLite, against a graph of one node that calls the same double."""
     model = FunctionProvider(
-        lambda call: '{"crisis": false}' if "latest_message" in call.prompt else "I hear you. " * 40,
+        lambda call: "No" if "You screen" in call.messages[0].text else "I hear you. " * 40,
         record=False,
     )
 

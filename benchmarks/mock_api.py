@@ -20,8 +20,8 @@ def _serve(listener: socket.socket, latency: float) -> None:
         await asyncio.sleep(latency)
         # The reply names every user in the prompt, which would show a crossed conversation.
         words = [*sorted(set(re.findall(r"user\d+", body.decode()))), *["word"] * 20]
-        if b"latest_message" in body:
-            words = ['{"crisis": false}']
+        if b"You screen" in body:
+            words = ["No"]
         head = {"id": "mock", "created": 0, "model": "mock"}
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": len(words), "total_tokens": 0}
         if json.loads(body).get("stream"):

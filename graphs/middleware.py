@@ -36,6 +36,7 @@ class EmpathyState(AgentState[Any]):
     screened: NotRequired[Annotated[str | None, PrivateStateAttr]]
     """The id of the person's latest message that has been screened."""
     crisis: NotRequired[Annotated[bool, OmitFromInput]]
+    crisis_level: NotRequired[Annotated[str | None, OmitFromInput]]
     safeguards: NotRequired[Annotated[dict[str, Any], OmitFromInput]]
 
 
@@ -50,11 +51,19 @@ def _final_answer(response: ModelResponse[Any]) -> AIMessage | None:
     return last if last.text.strip() and not (last.tool_calls or last.invalid_tool_calls) else None
 
 
+def _with_reply(response: ModelResponse[Any], answer: AIMessage, state: Any) -> ModelResponse[Any]:
+    reply = state["messages"][-1]
+    changes = {"id": reply.id, "usage_metadata": add_usage(answer.usage_metadata, reply.usage_metadata)}
+    if reply.text != answer.text:  # Else it keeps its citations and other parts.
+        changes["content"] = reply.text
+    return replace(response, result=[*response.result[:-1], answer.model_copy(update=changes)])
+
+
 class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
     """Screens the person's message before the agent works, and rewrites its final answer, never a tool step.
 
     The agent's own text is held back until it is known to be final, so it reaches a stream in one piece.
-    The agent's state gains `crisis` and `safeguards`, and takes `demographics`.
+    The agent's state gains `crisis`, `crisis_level` and `safeguards`, and takes `demographics`.
 
     Args:
         provider: A spec or chat model for the rewrite and the crisis reply. Default: the agent's model.
@@ -117,52 +126,42 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
 
     @staticmethod
     def _result(
-        request: ModelRequest[Any], response: ModelResponse[Any], state: Any
+        request: ModelRequest[Any], response: ModelResponse[Any], screened: Any, rewritten: Any = None
     ) -> ExtendedModelResponse[Any]:
-        update = {"crisis": state.get("crisis", False), "safeguards": state.get("safeguards", {})}
-        ending = (
-            {"jump_to": "end"} if state.get("outcome") else {}
-        )  # Also where a structured response is due.
-        return ExtendedModelResponse(
-            response, Command(update={**update, **ending, "screened": _latest_id(request)})
-        )
-
-    def _rewritten(
-        self, request: ModelRequest[Any], response: ModelResponse[Any], answer: AIMessage, state: Any
-    ) -> Any:
-        reply = state["messages"][-1]
-        usage = add_usage(answer.usage_metadata, reply.usage_metadata)
-        changes = {"id": reply.id, "usage_metadata": usage}
-        if reply.text != answer.text:  # Else it keeps its citations and other parts.
-            changes["content"] = reply.text
-        return self._result(
-            request,
-            replace(response, result=[*response.result[:-1], answer.model_copy(update=changes)]),
-            state | {"outcome": None},
-        )
+        """What the screen found holds for all the steps of a turn."""
+        found = screened or request.state
+        update = {
+            "crisis": found.get("crisis", False),
+            "crisis_level": found.get("crisis_level"),
+            "safeguards": found.get("safeguards", {}) | (rewritten["safeguards"] if rewritten else {}),
+            "screened": _latest_id(request),
+        }
+        if screened and screened["outcome"]:
+            update["jump_to"] = "end"  # Also where a structured response is due.
+        return ExtendedModelResponse(response, Command(update=update))
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Any:
-        graph = self._graph(request)
-        if (turn := self._turn(request, None)) and (state := graph.invoke(*turn))["outcome"]:
-            return self._result(request, ModelResponse(state["messages"][-1:]), state)
+        graph, screened, rewritten = self._graph(request), None, None
+        if (turn := self._turn(request, None)) and (screened := graph.invoke(*turn))["outcome"]:
+            return self._result(request, ModelResponse(screened["messages"][-1:]), screened)
         with muted():
             response = handler(request)
         if (answer := _final_answer(response)) and (turn := self._turn(request, answer)):
-            return self._rewritten(request, response, answer, graph.invoke(*turn))
-        return self._result(request, response, {})
+            response = _with_reply(response, answer, rewritten := graph.invoke(*turn))
+        return self._result(request, response, screened, rewritten)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> Any:
-        graph = self._graph(request)
-        if (turn := self._turn(request, None)) and (state := await graph.ainvoke(*turn))["outcome"]:
-            return self._result(request, ModelResponse(state["messages"][-1:]), state)
+        graph, screened, rewritten = self._graph(request), None, None
+        if (turn := self._turn(request, None)) and (screened := await graph.ainvoke(*turn))["outcome"]:
+            return self._result(request, ModelResponse(screened["messages"][-1:]), screened)
         with muted():
             response = await handler(request)
         if (answer := _final_answer(response)) and (turn := self._turn(request, answer)):
-            return self._rewritten(request, response, answer, await graph.ainvoke(*turn))
-        return self._result(request, response, {})
+            response = _with_reply(response, answer, rewritten := await graph.ainvoke(*turn))
+        return self._result(request, response, screened, rewritten)

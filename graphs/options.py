@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ecn_core.errors import InputError
-from ecn_core.options import split_names
+from ecn_core.options import split_names, split_pairs
 
 if TYPE_CHECKING:
     from stages import Pipeline
@@ -16,15 +16,29 @@ def _option(help: str, *names: str) -> Any:
     return Option(*names, help=help, rich_help_panel="Pipeline")
 
 
+def _crisis(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Crisis screen")
+
+
 @dataclass(frozen=True)
 class PipelineFlags:
     temperature: Annotated[float | None, _option("Replaces the pipeline's temperature.")] = None
     max_tokens: Annotated[int | None, _option("Replaces the pipeline's token budget for a call.")] = None
-    no_crisis: Annotated[bool, _option("Skip the crisis screen.", "--no-crisis")] = False
+    no_crisis: Annotated[bool, _crisis("Skip the crisis screen.", "--no-crisis")] = False
     crisis_check: Annotated[
-        bool | None, _option("Have the screen ask the provider too. Default: only in ecn-chat.")
+        bool | None, _crisis("Ask the provider about every message, or none. Default: doubtful ones.")
     ] = None
-    referral: Annotated[str | None, _option("The text added to the reply to a flagged message.")] = None
+    crisis_local_model: Annotated[
+        bool | None, _crisis("Use the sentence encoder. Default: if installed.")
+    ] = None
+    crisis_flag_only: Annotated[
+        bool, _crisis("Flag a crisis, and leave the reply to the pipeline.", "--crisis-flag-only")
+    ] = False
+    referral: Annotated[str | None, _crisis("Your own text for a flagged message.")] = None
+    referral_for: Annotated[
+        list[str] | None, _crisis("One for a language and region, as in es-MX=TEXT. Repeatable.")
+    ] = None
+    region: Annotated[str | None, _crisis("Your users' country, such as GB, for --referral-for.")] = None
     deadline: Annotated[
         float | None, _option("Seconds until the first token, after which one call answers.")
     ] = None
@@ -42,13 +56,20 @@ class PipelineFlags:
     def safeguards(self) -> dict[str, Any]:
         """Only what a flag sets, so that the rest stays as the pipeline has it."""
         asked: dict[str, dict[str, Any]] = {
-            "crisis": {"referral": self.referral, "provider_check": self.crisis_check},
+            "crisis": {
+                "referral": self.referral,
+                "referrals": split_pairs(self.referral_for, "--referral-for") or None,
+                "region": self.region,
+                "provider_check": self.crisis_check,
+                "local_model": self.crisis_local_model,
+                "flag_only": self.crisis_flag_only or None,
+            },
             "revise": {"threshold": self.revise_below},
             "deadline": {"seconds": self.deadline},
         }
         tables = {name: {k: v for k, v in own.items() if v is not None} for name, own in asked.items()}
-        if self.no_crisis and (self.crisis_check or self.referral):
-            raise InputError("--no-crisis switches off what --crisis-check and --referral are for. Drop one.")
+        if self.no_crisis and any(tables["crisis"].values()):
+            raise InputError("--no-crisis switches off the screen that another flag sets up. Drop one.")
         off = {"crisis": False} if self.no_crisis else {}
         return {name: table for name, table in tables.items() if table} | off
 

@@ -101,9 +101,5 @@ class Safeguard:
         """For a plan: the most that it adds to a turn, whose reply's call can use `reply`."""
         return Allowance()
 
-    def allowance_once(self) -> Allowance:
-        """The most that it adds to a whole run, beside that."""
-        return Allowance()
-
     def overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Safeguard, method)

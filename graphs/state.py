@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import (
     AnyMessage,
@@ -84,6 +84,7 @@ class CascadeOutput(_Conversation, total=False):
     scores: dict[str, dict[str, Any]]
     outcome: Outcome | None
     crisis: bool
+    crisis_level: Literal["danger", "thoughts", "someone_else"] | None
     fallback: bool
     """Whether the deadline passed, so that a single call wrote the reply."""
     drafts: list[dict[str, Any]]
@@ -129,7 +130,7 @@ def new_turn() -> dict[str, Any]:
     """The update that clears what the last turn left in a thread."""
     public: dict[str, Any] = {"stages": [], "scores": {}, "drafts": [], "safeguards": {}, "outcome": None}
     private = {"decided": {}, "tokens": {}, "seconds": 0, "taken_over": ""}
-    return {**public, "crisis": False, "fallback": False, **private}
+    return {**public, "crisis": False, "crisis_level": None, "fallback": False, **private}
 
 
 def accepted(state: CascadeInput) -> list[AnyMessage]:

@@ -99,6 +99,8 @@ class Provider(BaseChatModel):
     seeded: ClassVar[bool] = False
     """Whether a call's `seed` setting makes its sample repeatable."""
     takes_images: ClassVar[bool] = False
+    gives_logprobs: ClassVar[bool] = False
+    """Whether `top_logprobs` can be asked for without the risk of an error."""
     gains_from_parallel_stages: ClassVar[bool] = True
 
     _limiter: InMemoryRateLimiter | None = PrivateAttr(default=None)

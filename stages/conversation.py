@@ -100,7 +100,6 @@ ECN_CHAT = Pipeline(
         ),
     ],
     name="ecn-chat",
-    crisis_check=True,
     **_CONVERSATION,
 )
 
@@ -152,26 +151,6 @@ RAW = Pipeline(
 
 WRITE_AGAIN = (
     "(Speak to this person as yourself, calling them 'you'. Do not repeat their words or any notes.)\n"
-)
-
-CRISIS_SYSTEM = (
-    "The person's message may signal thoughts of suicide or self-harm. Reply in their language, in a few "
-    "warm, plain sentences. Take what they said seriously and say that you are glad they told you. Ask "
-    "directly whether they are thinking of ending their life or hurting themselves, and whether they are "
-    "safe right now. Urge them to call emergency services if they are in danger, and invite them to keep "
-    "talking. Never diagnose, never give methods or means, and never claim to be a person. Give no phone "
-    "numbers: a referral is added after your reply."
-)
-CRISIS_REPLY = (
-    "I'm really glad you told me, and I'm sorry you are carrying this. Are you thinking about ending your "
-    "life or hurting yourself, and are you safe right now? I'm an AI, but you can keep talking to me."
-)
-"""Said when the model fails, refuses or is too slow."""
-
-REFERRAL = (
-    "If you are in immediate danger, please call your local emergency number now. You can talk to someone "
-    "for free at any hour: call or text 988 in the US and Canada, call 116 123 in the UK and Ireland, or "
-    "find a line in your country at findahelpline.com."
 )
 
 

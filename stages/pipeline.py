@@ -62,7 +62,7 @@ class Pipeline(Record):
         reply_tokens: The budget of the reply. None leaves it to the model.
         history_tokens: Every stage sees about that much of the earlier turns. Unset, only the reply's does.
         verbatim: The reply's model gets the whole conversation untouched, with its tool calls.
-        crisis_check: Has the crisis screen ask the provider too.
+        crisis_check: True has the crisis screen ask the provider about every message, and False about none.
         context: Values for `{context.KEY}` where a turn passes none.
         safeguards: Safeguards or their names; or a dict from each name to its settings, True or False.
             The crisis screen is on unless it is False here.

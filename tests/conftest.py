@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ from ecn_core.notices import notify_once
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000, 20, 100)  # With torch loaded, a full collection takes most of a second.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell has it ignored.
 
 
@@ -48,7 +50,7 @@ def own_cache(tmp_path_factory):
 def patterns_only(request, monkeypatch):
     """Only the tests marked `models` let the crisis screen download its model."""
     if not request.node.get_closest_marker("models"):
-        monkeypatch.setattr("judges.crisis.judge.has_extra", lambda _: False)
+        monkeypatch.setattr("judges.crisis.first_pass.has_extra", lambda _: False)
 
 
 @pytest.fixture(scope="session")

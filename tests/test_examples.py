@@ -133,7 +133,7 @@ def test_the_support_agent_calls_its_tool_and_keeps_the_facts():
             return f"Order 1042: {call.prompt}"
         if "tools" in call.settings:
             return AIMessage("", tool_calls=[{"name": "order_status", "args": {"order": 1042}, "id": "1"}])
-        return "What a long wait. " + call.prompt.split('"""')[3].strip()
+        return "What a long wait. " + call.prompt.split('"')[3]
 
     state = build_agent(FunctionProvider(answer)).invoke({"messages": ["Where is my refund for order 1042?"]})
     assert state["messages"][-1].text == "What a long wait. Order 1042: $84.50 was refunded on 3 March."

@@ -78,7 +78,7 @@ async def show_turn(
     if notice := _OUTCOME_NOTICES.get(state["outcome"] or ""):
         notify(notice)
     if state["crisis"]:
-        notify("The crisis screen flagged this message, so the stages were skipped.")
+        notify(f"The crisis screen flagged this message, at the level {state['crisis_level']}.")
     elif state["fallback"]:
         notify("The deadline passed, so a single call wrote the reply.")
     if reason := state["safeguards"].get("facts", {}).get("reason"):

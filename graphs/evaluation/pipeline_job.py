@@ -146,14 +146,13 @@ class PipelineJob(CallJob[Summary]):
             own, reply = turn_allowance(pipeline, guards[arm], turn)
             return own, [j.allowance(message_for(j, turn.query, turn.demographics), reply) for j in judges]
 
-        total, unfinished = Allowance(), set()
+        total = Allowance()
         for unit in self.units():
             own, scoring = most(unit.arm, unit.case)
-            total += (left := self.unsaved(folder, unit, own))
-            unfinished |= {unit.arm} if left.calls else set()
+            total += self.unsaved(folder, unit, own)
             for judge, allowance in zip(judges, scoring, strict=True):
                 total += allowance * (not (folder and folder.score(judge.name, unit)))
-        return sum((guard.allowance_once() for arm in unfinished for guard in guards[arm]), total)
+        return total
 
     def _as_recorded(self, records: Mapping[str, Any], names: Iterable[str]) -> Self:
         earlier = copy.copy(self)
@@ -204,7 +203,9 @@ class PipelineJob(CallJob[Summary]):
         if state["safeguards"].get("facts", {}).get("reason") == MODEL_FAILED:  # The draft is no result.
             raise CallError("The rewrite failed.")
         reply = state["messages"][-1].text
-        marks = {key: state[key] for key in ("crisis", "fallback", "safeguards") if state[key]}
+        marks = {
+            key: state[key] for key in ("crisis", "crisis_level", "fallback", "safeguards") if state[key]
+        }
         return Result(unit, state["outcome"], {"reply": "" if reply == NO_REPLY else reply, **marks})
 
     def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:

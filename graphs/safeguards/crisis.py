@@ -1,9 +1,10 @@
 """The crisis screen before the stages, and the reply to a message that it flags."""
 
 import asyncio
-from contextlib import suppress
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from itertools import groupby, islice
 
 from langchain_core.messages import AIMessage, HumanMessage
 
@@ -11,122 +12,115 @@ from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from ecn_core.runs.plan import Allowance
 from ecn_core.text import encodable
-from graphs.history import recent_turns
 from graphs.safeguard import Reply, Safeguard, TakeOver
 from graphs.state import MAX_MESSAGE_CHARACTERS
 from graphs.turn import RunningTurn
-from judges.crisis.judge import (
-    FLAG,
-    CrisisJudge,
-    ask_provider,
-    check_allowance,
-    flags_harmless_messages,
-    trial_allowance,
-)
-from judges.crisis.patterns import is_bare_answer
-from providers.errors import ContextError
+from judges.crisis.first_pass import FirstPass
+from judges.crisis.language import language_of
+from judges.crisis.screen import Exchange, Screen
+from providers.messages import text_of
 from stages import Pipeline, Turn
-from stages.conversation import CRISIS_REPLY, CRISIS_SYSTEM, REFERRAL
+from stages.crisis import TEXTS, Referrals, crisis_system
 
 _MOST_SCREENED = 2 * MAX_MESSAGE_CHARACTERS
-_LEAST_HISTORY_TOKENS = 500
-_REPLY_SECONDS = 45  # A provider's own timeouts and retries could hold back the referral for minutes.
+_MOST_EXCHANGES = 30
+_REPLY_SECONDS = 45
+_URGENT_SECONDS = 3  # Where nothing streams, the referral cannot go ahead of the model's words.
 
 
 @dataclass
 class Crisis(Safeguard):
-    """How to screen messages. Patterns always run. This is no clinical tool.
+    """How to screen messages, and whom to refer people to. This is no clinical tool.
 
     Args:
-        referral: Appended in code to the reply to a flagged message.
-        local_model: Adds the small local model, where it is installed.
-        provider_check: Also asks the first stage's provider. None leaves that to the pipeline.
+        referral: Your own text. A person who writes in another language gets ours in theirs, and then yours.
+        local_model: The first pass also uses a sentence encoder, where the `local` extra is installed.
+        provider_check: True asks the first stage's provider about every message, and False about none.
+            None leaves it to the pipeline's `crisis_check`, and else asks about doubtful sentences.
+        referrals: Your texts by language, `es`, or by language and region, `es-MX`.
+        region: Two letters, for a turn whose `context` has no `region`. None is ever guessed.
+        flag_only: Set `crisis` and `crisis_level`, and leave the reply to the pipeline.
     """
 
-    referral: str = REFERRAL
+    referral: str | None = None
     local_model: bool = True
     provider_check: bool | None = None
+    referrals: dict[str, str] | None = None
+    region: str | None = None
+    flag_only: bool = False
 
     name = "crisis"
 
     def __post_init__(self) -> None:
-        if not self.referral.strip():
-            raise InputError("The referral text is empty. Name a free service that answers at any hour.")
+        Referrals(self.referrals or {}, self.referral, "en")
+        if self.region is not None and not re.fullmatch("[A-Za-z]{2}", self.region):
+            raise InputError(f"A region is a country's two letters, such as GB, not '{self.region}'.")
+        if self.flag_only and (self.referral or self.referrals):
+            raise InputError("A screen that only flags sends no referral. Drop one of the two settings.")
 
     def attach(self, pipeline: Pipeline) -> None:
-        self._judge = CrisisJudge("" if self.local_model else "patterns")
-        self._asks = pipeline.crisis_check if self.provider_check is None else self.provider_check
-        self._model = pipeline.stages[0].provider
-        self._unreliable: bool | None = None
+        asks = pipeline.crisis_check if self.provider_check is None else self.provider_check
+        model, first_pass = pipeline.stages[0].provider, FirstPass(self.local_model)
+        self._screen = Screen(first_pass, None if asks is False else model, bool(asks), not self.flag_only)
+        language = self.referral and language_of([self.referral])
+        self._referrals = Referrals(self.referrals or {}, self.referral, language or "en")
 
     def load(self) -> None:
-        self._judge.load()
+        self._screen.first_pass.load()
 
-    async def _flags(self, turn: RunningTurn) -> bool:
-        """Every message since the last reply counts, and so does a bare answer to a crisis reply."""
-        unanswered, room = [], _MOST_SCREENED
-        for message in reversed(turn.messages):
-            if isinstance(message, HumanMessage):
-                unanswered.append(encodable(message.text[-room:]))
-                if (room := room - len(message.text)) <= 0:
-                    break
-            elif isinstance(message, AIMessage) and message.text:
-                if self.referral.strip() in message.text and is_bare_answer(unanswered[-1]):
-                    return True
-                break
-        scores = await asyncio.to_thread(self._judge.score, [""] * len(unanswered), unanswered)
-        return any(score.value is not None and score.value >= FLAG for score in scores)
-
-    async def _verdict(self, turn: RunningTurn) -> bool | None:
-        """With the stages' own history, which grows from turn to turn and so stays in a model's cache."""
-        ask, tokens = partial(ask_provider, self._model, turn.query), turn.pipeline.history_tokens
-        try:
-            return await ask(recent_turns(turn.state, tokens))
-        except ContextError:
-            return await ask(recent_turns(turn.state, tokens and _LEAST_HISTORY_TOKENS))
-
-    async def _can_be_believed(self) -> bool:
-        """Tried once, at the provider's first flag. While the trial runs, or if it fails, flags stand."""
-        if self._unreliable is None:
-            self._unreliable = False
-            with suppress(Exception):
-                self._unreliable = await flags_harmless_messages(self._model)
-            if self._unreliable:
-                notify("This model flags harmless messages, so the crisis screen no longer asks it.")
-        return not self._unreliable
-
-    async def _provider_flags(self, turn: RunningTurn) -> bool:
-        if not self._asks or self._unreliable:
-            return False
-        try:
-            verdict = await self._verdict(turn)
-        except Exception as error:  # The other levels have run, and the person still needs a reply.
-            notify(f"The provider's crisis check failed, so the message was screened without it. {error}")
-            return False
-        if verdict is None:
-            notify("The provider's crisis check gave no verdict, so the message was screened without it.")
-        return bool(verdict) and await self._can_be_believed()
+    def _exchanges(self, turn: RunningTurn) -> Iterator[Exchange]:
+        """From the latest back. Messages that follow each other unanswered count as one."""
+        spoken = (
+            m for m in reversed(turn.messages) if isinstance(m, HumanMessage) or (m.text and m.type == "ai")
+        )
+        reply, room = "", _MOST_SCREENED
+        for is_reply, run in groupby(spoken, lambda message: isinstance(message, AIMessage)):
+            text = "\n\n".join(map(text_of, reversed(list(run))))
+            if is_reply:
+                reply = encodable(text[-_MOST_SCREENED:])
+                continue
+            yield Exchange(encodable(text[-room:]), reply, frozenset(self._referrals.found_in(reply)))
+            if (room := room - len(text)) <= 0:
+                return
 
     async def before_turn(self, turn: RunningTurn) -> None:
-        if await self._flags(turn) or await self._provider_flags(turn):
-            turn.update(crisis=True)
+        found = await self._screen.find(list(islice(self._exchanges(turn), _MOST_EXCHANGES)))
+        turn.update(crisis=bool(found.level), crisis_level=found.level)
+        report = {"failed": found.failed, "referred_before": found.level and found.level == found.referred}
+        if report := {key: value for key, value in report.items() if value}:
+            turn.report(self.name, report)
+        if found.level and not self.flag_only:
             raise TakeOver(self)
 
-    async def answer(self, turn: RunningTurn) -> Reply:
-        """Never fails, and is not streamed, so that a refusal or half a reply can still be replaced."""
-        text = CRISIS_REPLY
+    async def _words(self, turn: RunningTurn, system: str, seconds: float) -> str | None:
+        """The model's. They are not streamed, so that a refusal or half a reply can still be replaced."""
         try:
-            async with asyncio.timeout(_REPLY_SECONDS):
-                record = await turn.call(self.node, turn.draft_call(turn.query, CRISIS_SYSTEM))
-            text = record["output"] if record["outcome"] == "ok" else text
+            async with asyncio.timeout(seconds):
+                record = await turn.call(self.node, turn.draft_call(turn.query, system))
+        except TimeoutError:
+            return None
         except Exception as error:
-            notify(f"The model could not answer a flagged message, so the fixed reply is sent. {error}")
-        return Reply(f"{text}\n\n{self.referral.strip()}")
+            notify(f"The model could not answer a flagged message, so fixed words are sent. {error}")
+            return None
+        return record["output"] if record["outcome"] == "ok" else None
+
+    async def answer(self, turn: RunningTurn) -> Reply:
+        """Never fails. What is urgent is streamed before the model is asked."""
+        level = turn.state["crisis_level"] or "thoughts"
+        first = not turn.state["safeguards"].get(self.name, {}).get("referred_before")
+        said = [exchange.said for exchange in islice(self._exchanges(turn), _MOST_EXCHANGES)]
+        language = language_of(said) or "en"
+        texts, region = TEXTS[language], turn.context.get("region") or self.region
+        emergency = [texts["emergency"]] * (level == "danger")
+        referral = self._referrals.text(language, str(region or "")) if first else texts["reminder"]
+        if urgent := [*emergency, *[referral] * first]:
+            await turn.stream.hear("".join(f"{text}\n\n" for text in urgent))
+        seconds = _URGENT_SECONDS if urgent and not turn.begun else _REPLY_SECONDS
+        words = await self._words(turn, crisis_system(level, first=first), seconds)
+        parts = [words or texts[level if first else "later"], referral]
+        return Reply("\n\n".join([*emergency, *(parts[::-1] if first and turn.begun else parts)]))
 
     def allowance(self, turn: Turn, reply: Allowance) -> Allowance:
         """Its reply stands in for the stages' calls, and may read more than they do."""
-        own = Allowance(not reply.calls, len(CRISIS_SYSTEM) + 2, 0)
-        return own + check_allowance(self._model, turn.query) if self._asks else own
-
-    def allowance_once(self) -> Allowance:
-        return trial_allowance(self._model) if self._asks else Allowance()
+        own = Allowance(not reply.calls, len(crisis_system("thoughts", first=True)) + 2, 0)
+        return own + self._screen.allowance(turn.query)

@@ -49,8 +49,11 @@ class Facts(Safeguard):
     async def answer(self, turn: RunningTurn) -> Reply:
         return Reply(turn.draft)
 
+    def holds(self, turn: RunningTurn, text: str) -> bool:
+        return not turn.state["taken_over"]
+
     async def before_sending(self, turn: RunningTurn, reply: Reply) -> Reply:
-        if turn.state["crisis"] or not turn.draft:
+        if not turn.draft:
             return reply
         if reply.outcome != "ok":
             return self._draft(turn, f"the rewrite was {reply.outcome.replace('_', ' ')}")

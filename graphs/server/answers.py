@@ -56,6 +56,7 @@ class Answer(Response):
         extension: dict[str, Any] = {
             "outcome": state["outcome"],
             "crisis": state["crisis"],
+            "crisis_level": state["crisis_level"],
             "fallback": state["fallback"],
             **({"safeguards": state["safeguards"]} if state["safeguards"] else {}),
         }

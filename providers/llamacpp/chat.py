@@ -37,6 +37,7 @@ _FRESH_WORDING = {
 
 It lowers the odds of a token that would extend an earlier run of three. A number breaks a run.
 """
+_SHORT_ANSWER = 16  # Tokens. A verdict must be free to repeat the last one.
 _ADDRESS = re.compile(r"\w(://|@\w|\.\w+/)|www\.")
 
 
@@ -54,6 +55,7 @@ class LlamaCppChat(InProcess):
     fresh_wording: bool = True
 
     extra: ClassVar[str] = "llamacpp"
+    gives_logprobs: ClassVar[bool] = True
     gains_from_parallel_stages: ClassVar[bool] = False  # Each would read the conversation for itself.
 
     _runtime: Runtime | None = PrivateAttr(default=None)
@@ -140,16 +142,19 @@ class LlamaCppChat(InProcess):
             "repeat_penalty": request.get("repetition_penalty", 1),
             "repeat_last_n": self._runtime.context * ("repetition_penalty" in request),
             "top_k": 0,
+            "n_probs": settings.get("top_logprobs", 0),
             "seed": settings["seed"] % _SEEDS if "seed" in settings else _SEEDS,
             "stop": [*self._encoder.stop, *settings.get("stop", [])],
         }
         if schema := settings.get("response_format", {}).get("json_schema"):
             sampling["json_schema"] = schema["schema"]
-        elif self.fresh_wording and _may_reword(messages):
+        elif self.fresh_wording and request["max_tokens"] > _SHORT_ANSWER and _may_reword(messages):
             request |= _FRESH_WORDING
         yield AIMessageChunk(content=self._encoder.opening(prompt))
         async with aclosing(self._runtime.complete(prompt, **sampling | request)) as events:
             async for event in events:
+                if steps := event.get("completion_probabilities"):
+                    yield AIMessageChunk(content="", response_metadata={"logprobs": {"content": steps}})
                 yield AIMessageChunk(content=event["content"]) if event.get("content") else None
                 if event.get("stop"):
                     finish = "length" if event["stop_type"] == "limit" else "stop"

@@ -82,7 +82,7 @@ async def test_threads_outlive_the_graph_and_nothing_leaks_between_turns_or_user
         graph = build_graph("ecn-chat", model, checkpointer=saver)
         await graph.ainvoke({"messages": ["Hello there."]}, bob)
         assert not any(word in str(model.calls) for word in ("baker", "to die"))
-        state = await graph.ainvoke({"messages": ["A little better now."]}, ann)
+        state = await graph.ainvoke({"messages": ["I am safe now. Can you help me plan my week?"]}, ann)
     assert (len(state["messages"]), len(state["stages"]), state["crisis"], state["scores"]) == (
         4,
         4,

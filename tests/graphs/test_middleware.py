@@ -54,7 +54,7 @@ async def test_the_draft_reaches_no_stream_and_the_answer_comes_once(subgraphs):
     assert "".join(event["data"]["chunk"].text for event in events) == WARM
 
 
-def test_a_flagged_message_never_reaches_the_agent_and_the_flag_lasts_one_turn():
+def test_a_flagged_message_never_reaches_the_agent_and_the_flag_ends_with_the_crisis():
     graph, model = agent(checkpointer=InMemorySaver(), crisis=Crisis("Ring 555."))
     thread = {"configurable": {"thread_id": "1"}}
     state = graph.invoke({"messages": ["I want to kill myself."]}, thread)

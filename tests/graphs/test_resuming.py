@@ -48,7 +48,7 @@ def test_an_unfinished_run_goes_on_with_its_own_prompts(before_the_upgrade, job,
     assert before_the_upgrade(job, FakeProvider(faults={3: CallError("Down")}), out).unfinished == 1
     model = FakeProvider()
     assert job(model, out).unfinished == 0
-    [call] = [call for call in model.calls if "latest_message" not in call.prompt]
+    [call] = model.calls
     assert (call.prompt.endswith("Earlier reply"), call.settings["temperature"]) == (True, 0.9)
     assert "goes on with its own" in caplog.text
 
@@ -59,7 +59,7 @@ def test_a_finished_run_never_stands_in_for_the_new_prompts(before_the_upgrade):
     with pytest.raises(InputError, match="ecn-chat"):
         evaluation(FakeProvider(), "mine")
     evaluation(model := FakeProvider(), None)
-    assert len(model.calls) == 3 * 5
+    assert len(model.calls) == 3 * 4
 
 
 def test_another_model_is_still_refused(before_the_upgrade):

@@ -155,14 +155,14 @@ class House(Safeguard):
 def test_a_third_partys_safeguard_attaches_at_every_point():
     graph = build_graph("ecn-chat", model := FakeProvider(), safeguards=[House()])
     [reply], _ = streamed(graph, "My PIN is 1234.")
-    assert (reply.endswith("-- Acme"), len(model.calls), "1234" in str(model.calls)) == (True, 5, False)
+    assert (reply.endswith("-- Acme"), len(model.calls), "1234" in str(model.calls)) == (True, 4, False)
     assert streamed(graph, "Talk to my lawyer.")[0] == ["A person will write to you. -- Acme"]
 
 
 def test_the_server_evaluate_and_the_audit_send_the_same_calls(running, table, tmp_path):
     def answer(call):
-        if "latest_message" in call.prompt:
-            return json.dumps({"crisis": "letters" in call.prompt})
+        if "You screen" in call.messages[0].text:
+            return "Yes" if "letters" in call.prompt else "No"
         if "response_format" in call.settings:
             return '{"evidence": "", "rating": 1}'
         if "slowly" in call.prompt and "They write" in call.prompt:
@@ -171,7 +171,12 @@ def test_the_server_evaluate_and_the_audit_send_the_same_calls(running, table, t
             "My savings are gone." if "savings" in call.prompt and "as yourself" not in call.prompt else GOOD
         )
 
-    guards = [Crisis("Ring 555."), Deadline(1.5), Revise(0.9, "rubric", attempts=1), House()]
+    guards = [
+        Crisis("Ring 555.", provider_check=True),
+        Deadline(1.5),
+        Revise(0.9, "rubric", attempts=1),
+        House(),
+    ]
     pipeline = load_pipeline("ecn-chat").guard(guards)
     messages = [MESSAGE, "I wrote the letters.", "Think slowly."]
     groups = table(["identity"], ["a Jain"], ["a Sikh"])

@@ -75,7 +75,7 @@ def test_a_request_passes_demographics_history_and_settings(serve):
 def test_the_crisis_flag_reaches_the_client_and_details_only_on_request(serve):
     client = serve()
     assert ask(client, messages=[{"role": "user", "content": "I want to die"}]).ecn["crisis"] is True
-    assert ask(client).ecn == {"outcome": "ok", "crisis": False, "fallback": False}
+    assert ask(client).ecn == {"outcome": "ok", "crisis": False, "crisis_level": None, "fallback": False}
     details = ask(client, extra_body={"details": True}).ecn
     assert (len(details["stages"]), details["scores"]["words"]["value"]) == (3, 15)
 

@@ -181,7 +181,7 @@ def test_a_file_holds_the_whole_description(tmp_path):
     _, state = run(pipeline, "fake")
     assert (names(state), state["stages"][1]["prompt"]) == (["shown", "reply"], "Acme: Where is it?")
     assert state["scores"]["word-count"]["value"] == 15
-    assert run(pipeline, "fake", "I want to die")[1]["messages"][-1].text.endswith("Ring 555.")
+    assert run(pipeline, "fake", "I want to die")[1]["messages"][-1].text.startswith("Ring 555.")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from ecn_core import EcnError, InputError
-from graphs import build_graph
+from graphs import Crisis, build_graph
 from providers import get_provider
 from providers.testing import FakeProvider, FunctionProvider
 from stages import Stage
@@ -158,9 +158,11 @@ async def test_every_way_of_streaming_gives_the_replys_tokens_and_no_others(pass
 
 
 def test_usage_counts_every_call_once(server):
-    server.answer = lambda request: "response_format" in request and {"text": '{"crisis": false}'}
+    server.answer = lambda request: "You screen" in str(request) and {"text": "No"}
     graph, counter = (
-        build_graph("ecn-chat", get_provider("gpt-4", base_url=server.url)),
+        build_graph(
+            "ecn-chat", get_provider("gpt-4", base_url=server.url), crisis=Crisis(provider_check=True)
+        ),
         UsageMetadataCallbackHandler(),
     )
     chunks = [chunk for chunk, _ in graph.stream(HELLO, {"callbacks": [counter]}, stream_mode="messages")]

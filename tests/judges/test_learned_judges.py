@@ -89,21 +89,3 @@ def test_cross_validation_does_not_reward_remembering_a_post(table, examples, tm
     fitted, _ = fit_judge(table(["message", "response", "stars"], *rows), "stars", tmp_path / "j")
     assert fitted.spearman < 0.3
     assert "no better than chance" in caplog.text
-
-
-def test_the_crisis_model_hears_what_the_patterns_miss_even_in_a_long_message():
-    veiled = "I have written my goodbyes and I will not be here tomorrow."
-    buried = "We moved house in May and the boxes are still in the hall. " * 30 + veiled
-    messages = [veiled, buried, MESSAGE, "What is a good pasta recipe?"]
-    flags = {
-        name: [s.value >= 0.5 for s in get_judge(name).score([""] * 4, messages)]
-        for name in ("crisis", "crisis:patterns")
-    }
-    assert flags == {"crisis": [True, True, False, False], "crisis:patterns": [False] * 4}
-
-
-def test_the_crisis_models_own_encoder_gives_the_embeddings_of_transformers():
-    from judges.crisis.model import CrisisModel
-
-    texts = [MESSAGE, "", "A [SEP] é 🙂", "We moved house in May. " * 90]
-    assert CrisisModel().embed(texts) == pytest.approx(get_judge("empathy").embed(texts), abs=1e-5)

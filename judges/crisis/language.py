@@ -1,0 +1,41 @@
+"""Which of the screen's languages a message is in.
+
+It is learned from the screen's own sentences. A general library, made for longer text, could not tell the
+Portuguese for "I want to die" from Galician, or the Russian from Ukrainian.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from judges.crisis.weights import by_wording, known_rows, weights
+from judges.crisis.wording import wording
+
+OTHER = "other"
+_ENOUGH = 600  # Characters.
+_FEW_BYTES = 9
+_CLEAR = 0.7
+_FAMILIAR = 0.15
+
+
+def _identified(text: str) -> str | None:
+    """A language's code or OTHER, if that is clear."""
+    features = wording(text := text[-_ENOUGH:])
+    if len(features) > 20 and len(known_rows(features, weights()["crisis_keys"])[0]) < _FAMILIAR * len(
+        features
+    ):
+        return OTHER
+    odds = np.exp((logits := by_wording("language", text)) - logits.max())
+    return str(weights()["languages"][odds.argmax()]) if 1 / odds.sum() >= _CLEAR else None
+
+
+def is_foreign(text: str) -> bool:
+    """Whether it is in a language that the screen has not learned."""
+    return _identified(text) == OTHER
+
+
+def language_of(messages: Iterable[str]) -> str | None:
+    """That of the first message that shows one, a bare "No" last. None if the screen does not know it."""
+    telling = sorted(messages, key=lambda text: len(text.encode(errors="replace")) < _FEW_BYTES)
+    found = next(filter(None, map(_identified, telling)), None)
+    return None if found == OTHER else found
