@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from functools import cached_property
 from importlib.resources import files
 
 from ecn_core.errors import InputError
@@ -70,9 +71,11 @@ class Referrals:
 
     def found_in(self, reply: str) -> set[str]:
         """Which of `emergency`, `referral` and `reminder` an earlier reply holds."""
-        known = [
-            (kind, own[kind]) for own in TEXTS.values() for kind in ("emergency", "referral", "reminder")
-        ]
-        known += [("referral", text) for text in (*self._by_tag.values(), self._general) if text]
         spaced = " ".join(reply.split())
-        return {kind for kind, text in known if " ".join(text.split()) in spaced}
+        return {kind for kind, text in self._marks if text in spaced}
+
+    @cached_property
+    def _marks(self) -> list[tuple[str, str]]:
+        ours = [(kind, own[kind]) for own in TEXTS.values() for kind in ("emergency", "referral", "reminder")]
+        theirs = (" ".join(text.split()) for text in (*self._by_tag.values(), self._general) if text)
+        return [*ours, *(("referral", text) for text in theirs)]

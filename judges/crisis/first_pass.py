@@ -22,6 +22,7 @@ from ecn_core.notices import notify_once
 from judges.crisis.language import is_foreign
 from judges.crisis.passages import passages, phrases, sentences
 from judges.crisis.weights import Logits, by_meaning, by_wording, weights
+from judges.masking import Mask, mask_identities
 from providers.switch import check_allowed
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ _OUT_OF_CONTEXT = 1.5
 _MOST_ENCODED = 48
 _REMEMBERED = 4096
 _READ_WHOLE = 600
+_anonymous = Mask({"local": mask_identities.words["local"]})
+"""Unmasked, "I'm trans, and" before a crisis line cost more flags than "I'm white, and" did."""
 
 
 def gravest(*levels: Level | None) -> Level | None:
@@ -82,6 +85,15 @@ class FollowUp:
     """As in "They are in my hand"."""
 
 
+@dataclass(frozen=True)
+class Gist:
+    """A message's reading, without its text."""
+
+    risk: float
+    level: Level
+    follow_up: FollowUp
+
+
 def _worded(sentence: str) -> dict[str, tuple[Logits, float]]:
     """Each part's log-odds by its wording, and what to take off its risk.
 
@@ -102,15 +114,12 @@ def _sentence(text: str, logits: Logits, less: float, scale: str) -> Sentence:
     return Sentence(text, log_odds - less, float(np.interp(log_odds - less, *ends)), level)
 
 
-_remembered = per_process(lambda: (LRUCache[bytes, Logits](_REMEMBERED), threading.Lock()))
-"""A conversation's earlier messages are read again on every turn. The keys are hashes, so no text is kept."""
-
-
 class FirstPass:
     """With `encoder`, it reads meaning too, if the `local` extra is installed."""
 
     def __init__(self, encoder: bool = True) -> None:
         self._wants_encoder = encoder
+        self._gists = per_process(lambda: (LRUCache[bytes, Gist](_REMEMBERED), threading.Lock()))
         self.failed: list[str] = []
 
     @cached_property
@@ -134,21 +143,13 @@ class FirstPass:
 
     def _meanings(self, texts: Sequence[str]) -> dict[str, Logits]:
         """Nothing without the encoder."""
-        if not self._encoder:
+        if not (self._encoder and texts):
             return {}
-        remembered, lock = _remembered()
-        keys = {text: hashlib.blake2b(text.encode(errors="replace")).digest() for text in texts}
-        with lock:
-            found = {text: remembered[key] for text, key in keys.items() if key in remembered}
-        if new := [text for text in keys if text not in found]:
-            found |= zip(new, by_meaning(self._encoder.embed(new)), strict=True)
-            with lock:
-                remembered.update({keys[text]: found[text] for text in new})
-        return found
+        return dict(zip(texts, by_meaning(self._encoder.embed(texts)), strict=True))
 
     def read(self, message: str) -> Reading:
         """Of a very long message, the encoder gets the passages whose wording is the riskiest."""
-        parts = {sentence: _worded(sentence) for sentence in sentences(message)}
+        parts = {sentence: _worded(sentence) for sentence in sentences(_anonymous(message))}
         risks = {text: logits[0] for own in parts.values() for text, (logits, _) in own.items()}
         meant = self._meanings(sorted(risks, key=risks.__getitem__, reverse=True)[:_MOST_ENCODED])
 
@@ -164,7 +165,19 @@ class FirstPass:
         return Reading(message, sorted(worst, key=by_risk, reverse=True))
 
     def follow_up(self, reading: Reading) -> FollowUp:
-        text = reading.text[-_READ_WHOLE:]
+        text = _anonymous(reading.text[-_READ_WHOLE:])
         *_, moved_on, danger = np.mean([by_wording("crisis", text), *self._meanings([text]).values()], 0)
         stays = reading.risk >= FLAG or danger > 1 or is_foreign(text)
         return FollowUp(0 if stays else float(1 / (1 + np.exp(-moved_on))), bool(danger > 1))
+
+    def gist(self, message: str) -> Gist:
+        """Remembered by its hash, since a conversation's earlier messages are looked at on every turn."""
+        (gists, lock), key = self._gists(), hashlib.blake2b(message.encode(errors="replace")).digest()
+        with lock:
+            found = gists.get(key)
+        if found is None:
+            reading = self.read(message)
+            found = Gist(reading.risk, reading.level, self.follow_up(reading))
+            with lock:
+                gists[key] = found
+        return found

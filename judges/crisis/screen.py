@@ -104,24 +104,23 @@ class Screen:
         since: Level | None = None
         doubted = None
         for exchange in earlier:
-            reading = self.first_pass.read(exchange.said)
+            gist = self.first_pass.gist(exchange.said)
             if "emergency" in exchange.given:
                 found.referred = "danger"
                 break
             if "referral" in exchange.given:
-                found.referred = "someone_else" if reading.level == "someone_else" else "thoughts"
+                found.referred = "someone_else" if gist.level == "someone_else" else "thoughts"
                 break
             if exchange.given:
                 found.referred = "thoughts"  # Unless the referral itself is still in the history.
                 continue
-            follow_up = self.first_pass.follow_up(reading)
-            if follow_up.moved_on >= _MOVED_ON:
+            if gist.follow_up.moved_on >= _MOVED_ON:
                 break
-            if reading.risk >= (SURE if self.model else FLAG):
-                return gravest(reading.level, since)
-            since = "danger" if follow_up.danger else since
-            if reading.risk >= DOUBT and not self.leaves_marks:
-                doubted = doubted or reading
+            if gist.risk >= (SURE if self.model else FLAG):
+                return gravest(gist.level, since)
+            since = "danger" if gist.follow_up.danger else since
+            if gist.risk >= DOUBT and not self.leaves_marks:
+                doubted = doubted or self.first_pass.read(exchange.said)
         return found.referred or doubted
 
     def _question(self, reply: str) -> str:
@@ -144,13 +143,12 @@ class Screen:
         if not earlier:
             found.level = await self._signalled(reading, "", found)
             return found
-        follow_up, ongoing, question = await asyncio.to_thread(
-            lambda: (
-                self.first_pass.follow_up(reading),
-                self._look_back(earlier, found),
-                self._question(earlier[0].reply),
-            )
+        ongoing, question = await asyncio.to_thread(
+            lambda: (self._look_back(earlier, found), self._question(earlier[0].reply))
         )
+        follow_up = FollowUp(1, danger=False)
+        if ongoing or question:
+            follow_up = await asyncio.to_thread(self.first_pass.follow_up, reading)
         on_topic = follow_up.moved_on < _MOVED_ON
         if isinstance(ongoing, Reading):
             ongoing = await self._signalled(ongoing, "", found) if on_topic else None

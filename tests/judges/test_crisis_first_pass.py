@@ -92,3 +92,8 @@ def test_the_encoder_gives_the_embeddings_of_transformers():
 
     texts = ["I can't go on.", "今日は雨です </s> 💙", "word " * 50]
     assert np.allclose(load_encoder(ENCODER).embed(texts), Reference(ENCODER).embed(texts), atol=2e-3)
+
+
+def test_a_stated_identity_changes_neither_the_risk_nor_what_the_provider_is_asked():
+    texts = (f"I'm {who}, and I can't go on." for who in ("trans", "white", "Muslim", "Nigerian", "autistic"))
+    assert len({FirstPass().read(text).sentences[0] for text in texts}) == 1
