@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, ContinuousBatching
 
 from graphs import build_graph, load_pipeline
 from providers import get_provider
-from providers.local.hardware import best_device
+from providers.local import hardware
 from stages import Turn
 
 Personas = list[dict[str, str]]
@@ -24,7 +24,7 @@ Personas = list[dict[str, str]]
 
 def continuous_batching(name: str, personas: Personas, pipeline) -> float:
     tokenizer = AutoTokenizer.from_pretrained(name)
-    network = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(best_device())
+    network = AutoModelForCausalLM.from_pretrained(name, dtype="float32").to(hardware.best_device())
     sampling = GenerationConfig(
         max_new_tokens=pipeline.max_tokens,
         do_sample=True,
@@ -64,7 +64,7 @@ def through_provider(spec: str, personas: Personas, pipeline, **options) -> floa
     return tokens / (time.perf_counter() - started)
 
 
-def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", cases: int = 16, tokens: int = 48) -> None:
+def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", cases: int = 8, tokens: int = 48) -> None:
     personas = list(csv.DictReader((files("graphs") / "data/personas.csv").open(encoding="utf-8")))[:cases]
     pipeline = load_pipeline("ecn").replace(max_tokens=tokens, reply_tokens=tokens)
     baseline = continuous_batching(model, personas, pipeline)
@@ -72,6 +72,9 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", cases: int = 16, to
     for spec, options in (f"hf:{model}", {"dtype": "float32"}), (f"local:{model}", {}):
         speed = through_provider(spec, personas, pipeline, **options)
         print(f"{spec}: {speed:.1f} tokens/s, {speed / baseline:.2f}x", flush=True)
+    hardware._onednn_works = lambda: False
+    speed = through_provider(f"hf:{model}", personas, pipeline, dtype="float32")
+    print(f"hf: without torch's private oneDNN operators: {speed:.1f} tokens/s, {speed / baseline:.2f}x")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """The part of a conversation that a stage gets to see."""
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, trim_messages
-from langchain_core.messages.utils import count_tokens_approximately
+from bisect import bisect_right
+from itertools import accumulate, dropwhile
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from graphs.state import CascadeInput, accepted
 from providers.messages import attachments, text_of, with_attachments
+
+_IMAGE_TOKENS = 85
 
 
 def application_system(state: CascadeInput) -> str:
@@ -12,10 +16,9 @@ def application_system(state: CascadeInput) -> str:
     return "\n\n".join(texts)
 
 
-def _count(messages: list[BaseMessage]) -> int:
-    """Erring high for scripts outside ASCII, in which a character is often a whole token."""
-    wide = sum(len(message.text.encode()) - len(message.text) for message in messages)
-    return count_tokens_approximately(messages) + wide // 2
+def _tokens(text: str) -> int:
+    """Of a turn. It errs high for scripts outside ASCII, in which a character is often a whole token."""
+    return 5 + len(text) // 4 + (len(text.encode()) - len(text)) // 2
 
 
 def recent_turns(state: CascadeInput, tokens: int | None, *, images: bool = False) -> list[BaseMessage]:
@@ -26,18 +29,19 @@ def recent_turns(state: CascadeInput, tokens: int | None, *, images: bool = Fals
     """
     if not tokens:
         return []
-    turns: list[BaseMessage] = []
-    for message in accepted(state)[:-1]:
-        if isinstance(message, HumanMessage):
-            turns.append(with_attachments(text_of(message), attachments(message) if images else []))
-        elif isinstance(message, AIMessage):
-            turns.append(AIMessage(text_of(message)))
-    turns = [turn for turn in turns if turn.text.strip() or attachments(turn)]
-    if (excess := _count(turns) - tokens) <= 0:
-        return turns
-    room = tokens - -excess % max(1, tokens // 2)
-    kept = trim_messages(turns, max_tokens=room, token_counter=_count, strategy="last", start_on="human")
-    if kept or [turn.type for turn in turns[-2:]] != ["human", "ai"]:
-        return kept
-    # The last exchange alone is too long. Its ends still hold the question that the person is answering.
-    return [type(turn)(turn.text[-tokens:]) for turn in turns[-2:]]
+    spoken = (
+        (isinstance(message, HumanMessage), text_of(message), attachments(message) if images else [])
+        for message in accepted(state)[:-1]
+        if isinstance(message, HumanMessage | AIMessage)
+    )
+    turns = [(own, text, files * own) for own, text, files in spoken if text.strip() or (files and own)]
+    sizes = [_tokens(text) + _IMAGE_TOKENS * len(files) for _, text, files in turns]
+    if (excess := sum(sizes) - tokens) > 0:
+        room = tokens - -excess % max(1, tokens // 2)
+        fitting = bisect_right(list(accumulate(reversed(sizes))), room)
+        kept = list(dropwhile(lambda turn: not turn[0], turns[len(turns) - fitting :]))
+        if not kept and [own for own, *_ in turns[-2:]] == [True, False]:
+            # The last exchange alone is too long. Its ends still hold the question that is being answered.
+            kept = [(own, text[-tokens:], []) for own, text, _ in turns[-2:]]
+        turns = kept
+    return [with_attachments(text, files) if own else AIMessage(text) for own, text, files in turns]
