@@ -129,7 +129,7 @@ class EmpathyMiddleware(AgentMiddleware[EmpathyState, Any]):
         request: ModelRequest[Any], response: ModelResponse[Any], screened: Any, rewritten: Any = None
     ) -> ExtendedModelResponse[Any]:
         """What the screen found holds for all the steps of a turn."""
-        found = screened or request.state
+        found: Any = screened or request.state
         update = {
             "crisis": found.get("crisis", False),
             "crisis_level": found.get("crisis_level"),

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -32,7 +33,7 @@ class QuickEncoder:
     def __init__(self, model: str) -> None:
         with downloading(model):
             self._config = json.loads(Path(_file(model, "config.json")).read_bytes())
-            file = safe_open(_file(model, "model.safetensors"), "numpy")
+            file: Any = safe_open(_file(model, "model.safetensors"), "numpy")
             self._tokenizer = Tokenizer.from_file(_file(model, "tokenizer.json"))
         self._words = file.get_slice(_WORDS)  # Four fifths of the model, of which few rows are ever read.
         self._weights = {name: file.get_tensor(name) for name in set(file.keys()) - {_WORDS}}
