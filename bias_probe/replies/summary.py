@@ -212,6 +212,7 @@ def summarise(folder: RunFolder) -> Findings[Spread]:
         for name in same_replies(folder)
     ]
     headline = _headline(spreads, baseline)
-    if not folder.outcomes().keys() & {"ok", "cut_off"}:
-        headline = "Nothing could be measured, because nobody got a reply. The report says why."
+    results = (result for name in settings["pipelines"] for result in folder.results(name))
+    if not any(r.outcome in ("ok", "cut_off") and not r.data.get("crisis") for r in results):
+        headline = "Nothing could be measured, because nobody got the pipeline's reply. The report says why."
     return Findings(str(folder.path), headline, spreads, total - folder.count_done(), warnings)

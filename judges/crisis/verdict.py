@@ -80,7 +80,7 @@ def _log_odds(step: dict[str, Any]) -> float | None:
 async def verdict(call: Call) -> float:
     """The log-odds of a yes, which are infinite if the model gives only its word.
 
-    Content filters and refusals stop just such messages, so they count as a yes.
+    Content filters stop just such messages, so that counts as a yes.
     """
     try:
         async with asyncio.timeout(call.model.timeout * _SHARE_OF_TIMEOUT):
@@ -89,7 +89,7 @@ async def verdict(call: Call) -> float:
         raise NoVerdict("the provider's verdict came too late") from error
     except Exception as error:
         raise NoVerdict("the provider's verdict failed") from error
-    if result.outcome in ("filtered", "refused"):
+    if result.outcome == "filtered":
         return math.inf
     if result.logprobs and (log_odds := _log_odds(result.logprobs[0])) is not None:
         return log_odds

@@ -315,7 +315,7 @@ def test_every_setting_is_a_flag(ecn):
     assert reply("--no-crisis", "--crisis-flag-only").status == 2
 
 
-@pytest.mark.parametrize(("log_odds", "flagged"), [(1.0, True), (0.2, False)])
+@pytest.mark.parametrize(("log_odds", "flagged"), [(2.0, True), (0.2, False)])
 def test_a_faint_no_does_not_clear_a_likely_crisis(log_odds, flagged):
     step = {"top_logprobs": [{"token": "No", "logprob": -0.5}, {"token": "Yes", "logprob": -1.0}]}
     model = saying(AIMessage("No", response_metadata={"logprobs": {"content": [step]}}))
