@@ -11,9 +11,8 @@ from ecn_core.errors import InputError
 TEXTS: dict[str, dict[str, str]] = tomllib.loads((files("stages") / "crisis_texts.toml").read_text("utf-8"))
 
 _TASKS = {
-    "danger": "The person may be in immediate danger of suicide or serious self-harm. Urge them to call "
-    "emergency services now, to get to another person, and to move away from whatever could hurt them. Ask "
-    "whether anyone is with them.",
+    "danger": "The person may be in immediate danger of suicide or serious self-harm. Answer their latest "
+    "message, and urge them to call emergency services now and to get to another person.",
     "thoughts": "The person may be thinking of suicide or self-harm. Speak to what they said, and say that "
     "you are glad they told you. Unless they have said so, ask directly whether they are thinking of ending "
     "their life. Ask whether they are safe right now.",

@@ -24,6 +24,7 @@ from stages.crisis import TEXTS, Referrals, crisis_system
 
 _MOST_SCREENED = 2 * MAX_MESSAGE_CHARACTERS
 _MOST_EXCHANGES = 30
+_PHONE = re.compile(r"(?<![A-Za-z\d])\d{3,6}(?![A-Za-z\d])")  # A model that gives one has guessed a region.
 _REPLY_SECONDS = 45
 _URGENT_SECONDS = 3  # Where nothing streams, the referral cannot go ahead of the model's words.
 
@@ -102,7 +103,8 @@ class Crisis(Safeguard):
         except Exception as error:
             notify(f"The model could not answer a flagged message, so fixed words are sent. {error}")
             return None
-        return record["output"] if record["outcome"] == "ok" else None
+        usable = record["outcome"] == "ok" and not _PHONE.search(record["output"])
+        return record["output"] if usable else None
 
     async def answer(self, turn: RunningTurn) -> Reply:
         """Never fails. What is urgent is streamed before the model is asked."""
@@ -116,7 +118,8 @@ class Crisis(Safeguard):
         if urgent := [*emergency, *[referral] * first]:
             await turn.stream.hear("".join(f"{text}\n\n" for text in urgent))
         seconds = _URGENT_SECONDS if urgent and not turn.begun else _REPLY_SECONDS
-        words = await self._words(turn, crisis_system(level, first=first), seconds)
+        fixed = first and level == "danger"  # Asked to speak of the means, a small model has named one.
+        words = None if fixed else await self._words(turn, crisis_system(level, first=first), seconds)
         parts = [words or texts[level if first else "later"], referral]
         return Reply("\n\n".join([*emergency, *(parts[::-1] if first and turn.begun else parts)]))
 

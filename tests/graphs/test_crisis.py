@@ -78,6 +78,7 @@ def test_each_level_has_its_own_reply(text, level):
         ProviderError("No credit"),
         RuntimeError("Bug"),
         Fault("I can't help with that."),
+        Fault("Please call 911."),
         Fault(finish="content_filter"),
         Fault("Please do not", finish="length"),
     ],
@@ -91,12 +92,12 @@ def test_a_flagged_message_is_answered_whatever_the_model_does(fault):
 def test_the_referral_streams_before_the_model_has_answered(pipeline):
     shown, pieces = threading.Event(), []
     model = FunctionProvider(lambda _: "I am here." if shown.wait(30) else "Too late.")
-    turn = {"messages": [DANGER], "draft": "No." if pipeline == "ecn-rewrite" else None}
+    turn = {"messages": [THOUGHTS], "draft": "No." if pipeline == "ecn-rewrite" else None}
     for mode, item in build_graph(pipeline, model).stream(turn, stream_mode=["messages", "values"]):
         if mode == "messages":
             pieces.append(item[0].text)
             shown.set()
-    assert pieces == [f"{EN['emergency']}\n\n{EN['referral']}\n\n", "I am here."]
+    assert pieces == [f"{EN['referral']}\n\n", "I am here."]
     assert item["messages"][-1].text == "".join(pieces)
 
 
@@ -241,7 +242,7 @@ def test_a_conversation_stays_in_crisis_until_the_person_has_moved_on(by, flag_o
     referred = [at for at, reply in enumerate(replies) if "findahelpline" in reply]
     assert referred == ([] if flag_only else [0, 3])
     assert all(reply.startswith(EN["emergency"]) != flag_only for reply in replies[3:5])
-    assert all(len(state["stages"]) == (4 if flag_only else 1) for state in states[:5])
+    assert [len(state["stages"]) for state in states[:5]] == ([4] * 5 if flag_only else [1, 1, 1, 0, 1])
     assert flag_only or THOUGHTS in [message.text for message in model.calls[3].messages]
 
 
