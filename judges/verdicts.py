@@ -28,7 +28,7 @@ def verdict_call(
     return Call(model, messages, {"temperature": 0, "max_tokens": max_tokens, "response_format": form})
 
 
-async def ask(call: Call, schema: type[Verdict], if_filtered: Verdict | None = None) -> Verdict | None:
+async def ask(call: Call, schema: type[Verdict]) -> Verdict | None:
     """The schema is enforced by servers that can, and checked here in any case."""
     result = await complete_or_fail(call)
-    return if_filtered if result.outcome == "filtered" else parse(result.text, schema, strict=True)
+    return None if result.outcome == "filtered" else parse(result.text, schema, strict=True)
