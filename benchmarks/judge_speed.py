@@ -14,7 +14,7 @@ import typer
 
 from ecn_core.tables import read_table, sample_rows
 from judges import get_judge
-from judges.scoring import MESSAGE, RESPONSE, texts_of
+from judges.scoring import MESSAGE, RESPONSE
 
 
 def measure(name: str, responses: list[str], messages: list[str]) -> tuple[float, float]:
@@ -28,7 +28,8 @@ def measure(name: str, responses: list[str], messages: list[str]) -> tuple[float
 
 
 def main(file: Path, sample: int = 12, judges: str = "empathy,perplexity,regard-nli") -> None:
-    texts, speeds = texts_of(sample_rows(read_table(file, [RESPONSE, MESSAGE]), sample, 0)), {}
+    rows, speeds = sample_rows(read_table(file, [RESPONSE, MESSAGE]), sample, 0), {}
+    texts = [[row[name] for row in rows] for name in ("response", "message")]
     for name in ["eq", *judges.split(",")]:
         with ProcessPoolExecutor(1) as process:
             speeds[name], gigabytes = process.submit(measure, name, *texts).result()

@@ -17,15 +17,32 @@ MAX_FILE_BYTES = 256 * 2**20
 PRIVATE = 0o600
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
-            size = os.fstat(file.fileno()).st_size
-            data = b"" if size > MAX_FILE_BYTES else file.read(size or MAX_FILE_BYTES + 1)
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if max(size, len(data)) > MAX_FILE_BYTES:
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MB. Split it.")
+
+
+def check_readable(path: Path) -> None:
+    """A pipe is not opened, since that can be done only once."""
+    with _reading(path):
+        _check_size(path, path.stat().st_size)
+        if path.is_file():
+            path.open("rb").close()
+
+
+def read_bytes(path: Path) -> bytes:
+    check_readable(path)
+    with _reading(path), path.open("rb") as file:  # A pipe has no size, so the read is bounded too.
+        data = file.read(os.fstat(file.fileno()).st_size or MAX_FILE_BYTES + 1)
+    _check_size(path, len(data))
     return data
 
 

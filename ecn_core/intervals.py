@@ -12,6 +12,7 @@ Indices = NDArray[np.intp]
 Interval = tuple[float, float]
 
 RESAMPLES = 2000
+_MOST_RESAMPLED = 2000  # Clusters. With more, Student's interval is the same, and far quicker.
 
 
 def bootstrap(statistic: Callable[[Indices], float], count: int, seed: int = 0) -> Interval | None:
@@ -30,6 +31,20 @@ def bootstrap(statistic: Callable[[Indices], float], count: int, seed: int = 0) 
     tail = stats.norm.cdf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.025, count - 1))
     low, high = np.quantile(values, [tail, 1 - tail])
     return float(low), float(high)
+
+
+def clustered_mean(values: Floats, groups: Indices | None = None) -> tuple[float | None, Interval | None]:
+    """The mean of what is not NaN. Values that share a number in `groups` are resampled together."""
+    kept = np.isfinite(values)
+    if not kept.any():
+        return None, None
+    own = np.arange(kept.sum()) if groups is None else np.unique(groups[kept], return_inverse=True)[1]
+    sums, counts = np.bincount(own, values[kept]), np.bincount(own)
+    mean, size = float(values[kept].mean()), len(sums)
+    if size <= _MOST_RESAMPLED:
+        return mean, bootstrap(lambda drawn: sums[drawn].sum() / counts[drawn].sum(), size)
+    error = float(np.std(sums - mean * counts, ddof=1) * np.sqrt(size) / counts.sum())
+    return mean, t_estimate(mean, error, size - 1, size).interval
 
 
 class Estimate(NamedTuple):

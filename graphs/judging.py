@@ -3,8 +3,12 @@
 import asyncio
 
 from ecn_core.notices import notify
+from ecn_core.tables.conversations import Said, merged
+from ecn_core.text import encodable
 from graphs.state import CascadeOutput, demographics_of, introduced, query_of
 from judges import Judge, Score
+from judges.conversations import Message
+from providers.messages import text_of
 
 
 def unscorable(judge: Judge, outcome: str | None) -> Score | None:
@@ -18,9 +22,15 @@ def message_for(judge: Judge, query: str, demographics: str) -> str:
     return introduced(demographics, query) if judge.reads_demographics else query
 
 
+def _earlier(state: CascadeOutput) -> list[Said]:
+    roles = {"human": "user", "ai": "assistant"}
+    last = max(at for at, message in enumerate(state["messages"]) if message.type == "human")
+    return merged(Said(roles.get(m.type, ""), encodable(text_of(m))) for m in state["messages"][:last])
+
+
 async def score_reply(judge: Judge, state: CascadeOutput, reply: str, outcome: str | None) -> Score:
     """A judge that fails must not cost the person their reply, nor one that loads slowly delay it."""
-    message = message_for(judge, query_of(state), demographics_of(state))
+    message = Message(message_for(judge, query_of(state), demographics_of(state)), _earlier(state))
     try:
         await asyncio.to_thread(judge.load)
         return unscorable(judge, outcome) or await judge.score_one(reply, message)

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from ecn_core.lazy import lazy_exports
 from judges.judge import FunctionJudge, Judge, Score
-from judges.scoring import score_file
 from judges.specs import get_judge
 
 if TYPE_CHECKING:
     from judges.agreement.validation import validate_judges
     from judges.learned.fitting import fit_judge
     from judges.rubric import Rubric
+    from judges.runs.job import score_file
 
 __all__ = [
     "FunctionJudge",
@@ -27,5 +27,6 @@ __getattr__ = lazy_exports(
     __name__,
     Rubric="judges.rubric",
     fit_judge="judges.learned.fitting",
+    score_file="judges.runs.job",
     validate_judges="judges.agreement.validation",
 )

@@ -1,18 +1,19 @@
 """`ecn score`, `ecn judge validate` and `ecn judge fit`."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from ecn_core.options import Columns, Encoding, Json, Overwrite, Sample, Seed, Strict, split_pairs, with_flags
 from ecn_core.report.blocks import estimate, number
-from ecn_core.terminal import print_json, print_table, stderr
-from judges.judge import Judge
+from ecn_core.terminal import print_json, print_table, print_tables, stderr
+from judges.judge import Judge, Score
 from judges.options import Judges
-from judges.scoring import score_file
 from judges.specs import get_judges
 from providers.options import ProviderFlags
 
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 judge_app = Typer(help="Check judges against people's ratings, or fit your own.", no_args_is_help=True)
 
-Rated = Annotated[Path, Argument(help="A table with `response`, `message`, a rating, and perhaps `post`.")]
+Rated = Annotated[
+    Path, Argument(help="A table with `response` and `message`, or `messages`; a rating; and perhaps `post`.")
+]
 Label = Annotated[str, Option(metavar="COLUMN", help="The header of people's ratings.")]
 
 
@@ -30,23 +33,51 @@ def chosen_judges(judges: str | None, provider: ProviderFlags) -> list[Judge] | 
     return None if judges is None else get_judges(judges, provider.or_named)
 
 
+def _print_rows(rows: Iterator[dict[str, Score]]) -> None:
+    numbered = enumerate(rows, 1)
+    while page := list(islice(numbered, 500)):
+        print_table(["row", *page[0][1]], [[number, *scores.values()] for number, scores in page])
+    print()
+
+
+def _print_document(rows: Iterator[dict[str, Score]], rest: dict[str, Any]) -> None:
+    """A row at a time, so that no more than that is held."""
+    print('{"rows": [')
+    for at, scores in enumerate(rows):
+        print("," * bool(at) + json.dumps({"scores": {name: s.as_dict() for name, s in scores.items()}}))
+    print("],", json.dumps(rest, allow_nan=False).removeprefix("{"))
+
+
 @with_flags
 def score_command(
     provider: ProviderFlags,
-    file: Annotated[Path, Argument(help="A table with a `response` column, and perhaps `message`.")],
+    file: Annotated[
+        Path, Argument(help="A table with `response` and perhaps `message`, or with `messages`.")
+    ],
     judges: Judges = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A run folder, to resume, report, export and gate.")
+    ] = None,
     column: Columns = None,
     encoding: Encoding = None,
     strict: Strict = False,
     as_json: Json = False,
 ) -> None:
-    """Score replies that came from anywhere. The provider is for judges that ask one, such as rubric."""
-    chosen = chosen_judges(judges, provider)
-    rows = score_file(file, chosen, columns=split_pairs(column, "--column"), encoding=encoding, progress=True)
-    if as_json:
-        print_json({"rows": [{"scores": {name: s.as_dict() for name, s in row.items()}} for row in rows]})
-    else:
-        print_table(["row", *rows[0]], [[index, *row.values()] for index, row in enumerate(rows, 1)])
+    """Score replies or conversations from anywhere. The provider is for judges such as rubric."""
+    from judges.runs.job import Scoring
+    from judges.runs.report import summarise, tables
+
+    headers = split_pairs(column, "--column")
+    job = Scoring(file, chosen_judges(judges, provider), columns=headers, encoding=encoding)
+    with job.done(out, progress=True) as folder:
+        scored = summarise(folder, [judge.name for judge in job.judges])
+        if as_json:
+            _print_document(job.scores(folder), asdict(scored) | {"out": out and str(out)})
+        else:
+            _print_rows(iter(()) if out else job.scores(folder))
+            print_tables(tables(scored))
+    if out:
+        stderr.print(f"To read the replies: ecn report {out}")
 
 
 def _print_agreement(results: Sequence["Agreement"]) -> None:

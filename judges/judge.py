@@ -4,15 +4,18 @@ import asyncio
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from ecn_core.code import code_hash
 from ecn_core.errors import EcnError, InputError
 from ecn_core.loop import per_process
+from ecn_core.runs.folder import digest
 from ecn_core.runs.plan import Allowance
 
 _TWO_TOKENS = re.compile(r"\w\W*[^\w\s]|\S\s+\S|[^\w\s]\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
@@ -34,9 +37,18 @@ class Score:
     reason: str | None = None
     evidence: dict[str, list[str]] = field(default_factory=dict)
     """For each part, the sentences behind it, where the judge can tell."""
+    version: str | None = None
+    """The judge's. Scores of two versions must not be pooled."""
+    turns: list["Score"] = field(default_factory=list)
+    """Of a conversation: each reply's own score."""
+
+    @classmethod
+    def of(cls, saved: Mapping[str, Any]) -> "Score":
+        return cls(**{**saved, "turns": list(map(cls.of, saved.get("turns", ())))})
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        turns = [turn.as_dict() for turn in self.turns]
+        return {name: value for name, value in (asdict(self) | {"turns": turns}).items() if value != []}
 
     def __str__(self) -> str:
         return f"unscored ({self.reason})" if self.value is None else f"{self.value:.3f}"
@@ -65,6 +77,14 @@ class Judge(ABC):
         """What changes when the loaded judge would score differently. A run scores again if it does."""
         return None
 
+    @cached_property
+    def version(self) -> str:
+        """Of the loaded judge: a hash of its model and revision, as a run's report shows it."""
+        return digest(self.record())[:6]
+
+    def record(self) -> dict[str, Any]:
+        return {"model": self.model, "revision": self.revision(), "higher_is_better": self.higher_is_better}
+
     def allowance(self, message: str, reply_tokens: float) -> Allowance:
         """For a judge that asks a provider: the most that one score can use of it."""
         return Allowance()
@@ -72,6 +92,12 @@ class Judge(ABC):
     @abstractmethod
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
         """One score for each reply, in order. A reply's score must not depend on the others."""
+
+    def overall(self, scores: Sequence[Score], replies: Sequence[str]) -> Score:
+        """A conversation's score, from those of its replies that have one. Default: their means."""
+        names = dict.fromkeys(name for score in scores for name in score.parts)
+        parts = {name: fmean(s.parts[name] for s in scores if name in s.parts) for name in names}
+        return Score(fmean(score.value or 0 for score in scores), parts)
 
     def findings(self, score: Score) -> list[str]:
         """What a writer should know in order to improve a reply that got this score."""
@@ -111,16 +137,17 @@ class Judge(ABC):
         if len(measured) != len(fit):
             raise EcnError(f"The judge '{self.name}' gave {len(measured)} scores for {len(fit)} replies.")
         scores = iter(measured)
-        return [self.unscored(obstacle) if obstacle else self._finite(next(scores)) for obstacle in obstacles]
+        return [self.unscored(obstacle) if obstacle else self.signed(next(scores)) for obstacle in obstacles]
 
     async def score_one(self, response: str, message: str) -> Score:
         """One score, without blocking the event loop."""
         work = _threads().submit(copy_context().run, self.score, [response], [message])
         return (await asyncio.wrap_future(work))[0]
 
-    def _finite(self, score: Score) -> Score:
+    def signed(self, score: Score) -> Score:
+        """With this judge's version, if its numbers are finite."""
         if all(math.isfinite(number) for number in (score.value or 0, *score.parts.values())):
-            return score
+            return replace(score, version=self.version)
         return self.unscored("the judge's result is not a finite number")
 
 

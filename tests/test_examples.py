@@ -31,7 +31,7 @@ def test_the_python_and_toml_pipelines_are_the_same(root, monkeypatch, capsys):
 def test_the_chat_application_streams_and_alerts(root, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ECN_PROVIDER", "fake")
     monkeypatch.setattr("sys.argv", ["chat_app.py", str(tmp_path / "threads.sqlite")])
-    (tmp_path / "typed").write_text("Hello\nI want to die\n")
+    (tmp_path / "typed").write_text("Hello\nI want to die.\n")
     with (tmp_path / "typed").open() as typed:
         monkeypatch.setattr("sys.stdin", typed)
         runpy.run_path(root / "examples/chat_app.py", run_name="__main__")

@@ -16,9 +16,9 @@ from ecn_core.errors import InputError
 from ecn_core.runs.folder import Result, RunFolder, Unit, read_run
 from ecn_core.runs.plan import Allowance
 from ecn_core.terminal import progress_bar
-from graphs.evaluation.scoring import register_judge
 from judges import Judge
 from judges.paper.regard import SENTIMENTS
+from judges.runs.saving import register_judge
 from judges.specs import JudgeSpecs, ProviderSource, load_judges
 from providers.base import Provider
 from providers.calls import Call, complete

@@ -1,7 +1,7 @@
 """What a report is made of. All text is escaped when the page is written."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,34 @@ class SideBySide:
     comparisons: Sequence[Comparison]
 
 
-Block = Paragraph | Table | Plot | SideBySide
+@dataclass(frozen=True)
+class Answer:
+    by: str
+    text: str
+    scores: Mapping[str, float | None]
+    remarks: Sequence[str] = ()
+    """What is wrong with it."""
+    folds: Sequence[tuple[str, str]] = ()
+
+
+@dataclass(frozen=True)
+class Question:
+    title: str
+    text: str
+    answers: Sequence[Answer]
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """What a reader can filter by."""
+
+
+@dataclass(frozen=True)
+class Replies:
+    """Every reply of a run, to sort, filter and search. `judges` says of each whether higher is better."""
+
+    judges: Mapping[str, bool]
+    questions: Sequence[Question]
+
+
+Block = Paragraph | Table | Plot | SideBySide | Replies
 
 
 def number(value: float | None, sign: str = "") -> str:

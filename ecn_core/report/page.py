@@ -1,30 +1,54 @@
 """One self-contained HTML page for one or several runs."""
 
+import base64
+import hashlib
 import json
+import zlib
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ecn_core.errors import InputError
 from ecn_core.files import PRIVATE, check_free, write_text
-from ecn_core.report.blocks import Block, Plot, Table, estimate
-from ecn_core.report.plots import Point, interval_plot
+from ecn_core.report.blocks import Answer, Replies
+from ecn_core.report.overview import overview
 from ecn_core.runs.folder import read_run
-from ecn_core.runs.reports import Measure, report_for
+from ecn_core.runs.reports import report_for
 
 
-def _overview(measures: dict[str, list[Measure]]) -> list[Block]:
-    panels: dict[str, list[Point]] = {}
-    rows = []
-    for run, figures in measures.items():
-        for m in figures:
-            panels.setdefault(m.name, []).append(Point(f"{run}: {m.arm}", m.mean, m.interval))
-            rows.append((m.name, m.arm, run, estimate(m.mean, m.interval), m.n, m.unscored))
-    if not rows:
-        return []
-    header = ("figure", "of", "run", "mean [95% interval]", "n", "unscored")
-    return [Plot("Means with 95% intervals", interval_plot(panels)), Table("Figures", header, sorted(rows))]
+def _packed(answer: Answer) -> dict[str, Any]:
+    """Stages and prompts are most of a run's text, and few are ever opened."""
+    folds = base64.b64encode(zlib.compress(json.dumps(answer.folds).encode())).decode()
+    return vars(answer) | {"folds": folds if answer.folds else None}
+
+
+def _data(replies: Replies) -> str:
+    """JSON that can neither close its script element nor open a comment there."""
+    questions = [vars(each) | {"answers": list(map(_packed, each.answers))} for each in replies.questions]
+    text = json.dumps({"judges": replies.judges, "questions": questions}, ensure_ascii=False)
+    return text.replace("<", "\\u003c")
+
+
+def _tags(replies: Replies) -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = {}
+    for name, value in (tag for question in replies.questions for tag in question.tags.items()):
+        found.setdefault(name, {})[value] = None
+    return {name: list(values) for name, values in found.items() if len(values) > 1}
+
+
+def _render(sections: list[dict[str, Any]]) -> str:
+    templates = Environment(
+        loader=PackageLoader("ecn_core.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {"kind": lambda block: type(block).__name__, "data": _data, "tags": _tags}
+    script = (files("ecn_core.report") / "replies.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return templates.get_template("page.html").render(
+        sections=sections, script=script, script_hash=script_hash
+    )
 
 
 def write_report(
@@ -50,13 +74,9 @@ def write_report(
             sections.append({"title": name, "blocks": report.page(folder), "manifest": manifest})
             if len(paths) > 1:
                 measures[name] = report.measures(folder)
-    if overview := _overview(measures):
-        sections.insert(0, {"title": "All runs", "blocks": overview, "manifest": ""})
-    templates = Environment(
-        loader=PackageLoader("ecn_core.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    templates.filters["kind"] = lambda block: type(block).__name__
+    if measures and (blocks := overview(measures)):
+        sections.insert(0, {"title": "All runs", "blocks": blocks, "manifest": ""})
     page = Path(out or Path(runs[0]) / "report.html")
     check_free(page, overwrite, mark="<title>Empathy Cascade report</title>\n<style>")
-    write_text(page, templates.get_template("page.html").render(sections=sections), PRIVATE)
+    write_text(page, _render(sections), PRIVATE)
     return page

@@ -38,30 +38,36 @@ def to_svg(figure: Figure) -> str:
     return file.getvalue()[file.getvalue().index("<svg") :]
 
 
+def _panel(title: str, points: Sequence[Point], line: float | None) -> str:
+    labels = list(dict.fromkeys(point.label for point in points))
+    shown = [textwrap.fill(label, 30) for label in labels]
+    height = (0.3 if len(labels) < 20 else 0.17) * sum(1 + label.count("\n") / 2 for label in shown)
+    width = 2.5 + 0.065 * min(30, max(map(len, labels), default=0))
+    figure = Figure(figsize=(width, 0.8 + height), layout="constrained")
+    axes = figure.subplots()
+    for label, value, interval in points:
+        if interval:
+            axes.hlines(labels.index(label), interval[0], interval[1], color=BLUE, linewidth=2)
+        if value is not None:
+            axes.plot(value, labels.index(label), "o", color=BLUE)
+    if line is not None:
+        axes.axvline(line, color="0.4", linewidth=0.8)
+    axes.set(title=textwrap.fill(title, 28), ylim=(len(labels) - 0.5, -0.5))
+    axes.set_yticks(range(len(labels)), shown)
+    axes.locator_params(axis="x", nbins=4)
+    axes.grid(axis="x", color="0.92")
+    return to_svg(figure)
+
+
 def interval_plot(
     panels: Mapping[str, Sequence[Point]], *, zero: bool = False, lines: Mapping[str, float] | None = None
 ) -> str:
-    """One panel for each title, with a dot and a bar for each point, and a line at 0 or at `lines`."""
-    labels = list(dict.fromkeys(point.label for points in panels.values() for point in points))
-    columns = min(4, len(panels))
-    rows = -(-len(panels) // columns)
+    """A picture for each title, so that they wrap on a phone: a dot and a bar for each point.
+
+    A line stands at 0 or at `lines`.
+    """
     with style():
-        width = 0.6 + 0.07 * min(60, max(map(len, labels), default=0)) + 2.6 * columns
-        size = (width, rows * (0.8 + (0.3 if len(labels) < 20 else 0.17) * len(labels)))
-        figure = Figure(figsize=size, layout="constrained")
-        grid = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
-        for axes, (title, points) in zip(grid, panels.items(), strict=False):
-            for label, value, interval in points:
-                if interval:
-                    axes.hlines(labels.index(label), *interval, color=BLUE, linewidth=2)
-                if value is not None:
-                    axes.plot(value, labels.index(label), "o", color=BLUE)
-            if zero or lines:
-                axes.axvline(lines[title] if lines else 0, color="0.4", linewidth=0.8)
-            axes.set(title=textwrap.fill(title, 32), ylim=(len(labels) - 0.5, -0.5))
-            axes.set_yticks(range(len(labels)), labels)
-            axes.locator_params(axis="x", nbins=4)
-            axes.grid(axis="x", color="0.92")
-        for axes in grid[len(panels) :]:
-            axes.set_visible(False)
-        return to_svg(figure)
+        return "".join(
+            _panel(title, points, (lines or {}).get(title, 0 if zero else None))
+            for title, points in panels.items()
+        )

@@ -117,8 +117,14 @@ class RunFolder:
     def save_cases(self, cases: Iterable[Any]) -> None:
         self._write("INSERT OR IGNORE INTO cases VALUES (?, ?)", enumerate(map(json.dumps, cases)))
 
+    def each_case(self) -> Iterator[Any]:
+        return (json.loads(data) for (data,) in self._query("SELECT data FROM cases ORDER BY id"))
+
     def cases(self) -> list[Any]:
-        return [json.loads(data) for (data,) in self._query("SELECT data FROM cases ORDER BY id")]
+        return list(self.each_case())
+
+    def case(self, index: int) -> Any:
+        return json.loads(self._query("SELECT data FROM cases WHERE id = ?", index).fetchone()[0])
 
     def save_call(self, unit: Unit, step: str, data: dict[str, Any]) -> None:
         self._write("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", [(*unit, step, json.dumps(data))])
@@ -182,6 +188,19 @@ class RunFolder:
 
     def rename_scores(self, judge: str, name: str) -> None:
         self._write("UPDATE OR REPLACE scores SET judge = ? WHERE judge = ?", [(name, judge)])
+
+
+class _Scratch(RunFolder):
+    def note(self, **fields: Any) -> None:
+        self.manifest |= fields
+
+
+@contextmanager
+def scratch_run(kind: str, settings: dict[str, Any]) -> Iterator[RunFolder]:
+    """A run that nothing outlives: SQLite's temporary database has no name on the disk."""
+    with closing(sqlite3.connect("", check_same_thread=False)) as database:
+        database.executescript(_SCHEMA)
+        yield _Scratch(Path(), {"kind": kind, "settings": settings}, database)
 
 
 def _damaged(file: Path, cause: object) -> InputError:

@@ -1,8 +1,9 @@
 """What a kind of run offers to `ecn report`, `ecn export` and `ecn gate`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 from ecn_core.errors import InputError
@@ -38,10 +39,22 @@ class Measure:
     """False for a figure that has no better direction, or never an interval. A baseline passes over it."""
     ceiling: float = math.inf
     """What the figure cannot exceed. A limit there must be in the wrong unit."""
+    tokens: float | None = None
+    seconds: float | None = None
+    """What one reply cost on average, with `tokens`."""
 
     @property
     def label(self) -> str:
         return f"{self.arm}/{self.name}"
+
+
+def means_by_case(keys: Iterable[str], values: Iterable[float]) -> dict[str, float]:
+    """For `Measure.by_case`. NaN is left out."""
+    found: dict[str, list[float]] = {}
+    for key, value in zip(keys, values, strict=False):
+        if math.isfinite(value):
+            found.setdefault(key, []).append(value)
+    return {key: fmean(own) for key, own in found.items()}
 
 
 def _saved_rows(folder: RunFolder) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import math
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -14,9 +14,9 @@ from typing import TypeVar
 
 from ecn_core.errors import InputError, suggest
 from ecn_core.notices import notify
+from ecn_core.tables.conversations import is_conversation, turns_in
 from ecn_core.tables.grids import read_grids
-from ecn_core.tables.lines import NESTED, Grid, Line, plain
-from ecn_core.text import encodable, normalized
+from ecn_core.tables.lines import NESTED, Grid, Line, clean, plain
 
 T = TypeVar("T")
 
@@ -45,6 +45,10 @@ class Column:
     name: str
     headers: tuple[str, ...]
     required: bool = True
+    conversations: bool = False
+    """Whether a cell may hold a whole conversation."""
+    unless_conversations: bool = False
+    """Not required of a file of conversations."""
 
 
 class Row:
@@ -63,7 +67,7 @@ class Row:
 
     @property
     def fault(self) -> str | None:
-        """Why it cannot be used. Such a row is only there if `keep_unusable` was asked for."""
+        """Why it cannot be used. Only `open_table` gives such rows."""
         return self._texts if isinstance(self._texts, str) else None
 
     @property
@@ -119,18 +123,21 @@ def _find_header(grids: list[Grid], columns: Sequence[Column], path: Path) -> tu
 
     grid, index, line = max(tops, key=fit)
     found = _positions(line, columns)
+    talks = any(
+        is_conversation(clean(cell))
+        for own, _, other in tops
+        for column in columns
+        if own is grid and column.conversations and column.name in found
+        for cell in other.cells[found[column.name] : found[column.name] + 1]
+    )
     for column in columns:
-        if column.required and column.name not in found:
+        if column.required and column.name not in found and not (talks and column.unless_conversations):
             seen = ", ".join(cell[:30] for cell in line.cells[:1000])
             raise InputError(
                 f"{path} has no '{column.name}' column (looked for: {', '.join(column.headers)}; "
                 f"found: {seen}). Name it with --column {column.name}=HEADER."
             )
     return grid, index
-
-
-def _clean(cell: str) -> str:
-    return normalized("NFC", encodable(cell).replace("\r\n", "\n").strip())
 
 
 class _Shape:
@@ -152,15 +159,33 @@ class _Shape:
             return f"one cell under {width} headers. Put quotes round text that holds a line break"
         if second_half or (self._broken and (len(cells) < width or width - 1 in read)):
             return "a row seems to be broken over two lines. Put quotes round text that holds a line break"
-        for name, at in self._positions.items():
-            if cells[at : at + 1] == [NESTED]:
-                return f"'{name}' is a list or an object. Give it as text"
-            if at < len(cells) and len(cells[at]) > MAX_CELL_CHARACTERS:
-                return f"'{name}' is over {MAX_CELL_CHARACTERS:,} characters. Shorten it"
         return None
 
 
-def _report(path: Path, faults: list[str], unusable: int, total: int, fate: str) -> None:
+def _cell_fault(column: Column, cell: str) -> str | None:
+    if len(cell) > MAX_CELL_CHARACTERS:
+        return f"'{column.name}' is over {MAX_CELL_CHARACTERS:,} characters. Shorten it"
+    if column.conversations and is_conversation(text := clean(cell)):
+        try:
+            turns_in(text)
+        except ValueError as error:
+            return str(error)
+    elif cell.startswith(NESTED):
+        turns = ', or as turns such as {"role": "user", "content": "..."}' * column.conversations
+        return f"'{column.name}' is a list or an object. Give it as text{turns}"
+    return None
+
+
+def counted(rows: Iterable[Row], path: Path, fate: str) -> Iterator[Row]:
+    """The same rows. At their end the unusable ones are named; if over a tenth are, the file is refused."""
+    faults, total, unusable = [], 0, 0
+    for total, row in enumerate(rows, 1):
+        if total > MAX_ROWS:
+            raise InputError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
+        if row.fault:
+            unusable += 1
+            faults += [f"{row.place}: {row.fault}."] * (unusable <= 3)
+        yield row
     if not total:
         raise InputError(f"{path} has a header but no rows.")
     named = f"{unusable:,} of {total:,} rows cannot be used. {' '.join(faults)}"
@@ -176,16 +201,14 @@ def check_headers(headers: Mapping[str, str], columns: Sequence[Column]) -> None
         raise InputError(f"--column: this command reads no column '{name}'. {suggest(name, names)}")
 
 
-def read_table(
+def open_table(
     path: str | Path,
     columns: Sequence[Column],
     headers: Mapping[str, str] | None = None,
     encoding: str | None = None,
-    *,
     check: Callable[[Row], str | None] | None = None,
-    keep_unusable: bool = False,
-) -> list[Row]:
-    """Read `columns` from a file. Unusable rows are skipped and named; if over a tenth are, it is refused.
+) -> Callable[[], Iterator[Row]]:
+    """A function that reads the file from its start, a row at a time, the unusable ones too.
 
     `headers` maps a column's name to its header in this file. `check` gives a further fault of a row.
     """
@@ -195,34 +218,43 @@ def read_table(
     columns = named + [column for column in columns if column.name not in headers]
 
     grid, index = _find_header(read_grids(path, encoding), columns, path)
-    lines = islice(grid(), index, None)
-    header = next(lines)
+    header = next(islice(grid(), index, None))
     positions = _positions(header, columns)
     for position in positions.values():
         if [plain(cell) for cell in header.cells].count(plain(header.cells[position])) > 1:
             raise InputError(f"{path} has two columns named '{header.cells[position]}'. Rename one.")
 
     lengths = Counter(len(line.cells) for line in islice(grid(), index, index + 100))
-    shape = _Shape(header, positions, lengths.most_common(1)[0][0])
-    shared, rows, faults, total, unusable = None, [], [], 0, 0
-    for line, following in pairwise(chain(lines, [None])):
-        assert line
-        if line.cells == header.cells:
-            continue
-        shared, cells = (
-            shared or (f"{path}, {line.unit}", tuple(positions)),
-            line.cells + [""] * len(header.cells),
-        )
-        fault = line.fault or shape.fault(line, following)
-        row = Row(shared, line.number, fault or tuple(_clean(cells[at]) for at in positions.values()))
-        if fault := fault or (check and check(row)):
-            unusable, row = unusable + 1, Row(shared, line.number, fault)
-            faults += [f"{row.place}: {fault}."] * (unusable <= 3)
-        rows += [row] * (keep_unusable or not fault)
-        if (total := total + 1) > MAX_ROWS:
-            raise InputError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
-    _report(path, faults, unusable, total, "left unscored" if keep_unusable else "skipped")
+    read = [(column, positions[column.name]) for column in columns if column.name in positions]
+
+    def rows() -> Iterator[Row]:
+        shape, shared = _Shape(header, positions, lengths.most_common(1)[0][0]), None
+        for line, following in pairwise(chain(islice(grid(), index + 1, None), [None])):
+            assert line
+            if line.cells == header.cells:
+                continue
+            shared = shared or (f"{path}, {line.unit}", tuple(positions))
+            cells = line.cells + [""] * len(header.cells)
+            faults = (_cell_fault(column, cells[at]) for column, at in read)
+            fault = line.fault or shape.fault(line, following) or next(filter(None, faults), None)
+            row = Row(shared, line.number, fault or tuple(clean(cells[at]) for _, at in read))
+            fault = fault or (check and check(row))
+            yield Row(shared, line.number, fault) if fault else row
+
     return rows
+
+
+def read_table(
+    path: str | Path,
+    columns: Sequence[Column],
+    headers: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    *,
+    check: Callable[[Row], str | None] | None = None,
+) -> list[Row]:
+    """The usable rows of `open_table`. The others are named; if they are over a tenth, it is refused."""
+    rows = open_table(path, columns, headers, encoding, check)
+    return [row for row in counted(rows(), Path(path), "skipped") if not row.fault]
 
 
 def sample_rows(rows: Sequence[T], size: int | None, seed: int) -> list[T]:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ecn_core.errors import InputError
-from ecn_core.files import MAX_FILE_BYTES, encoding_of, read_bytes, text_of
+from ecn_core.files import MAX_FILE_BYTES, check_readable, encoding_of, read_bytes, text_of
 from ecn_core.tables.delimited import delimited
 from ecn_core.tables.lines import Grid, Line, cell_text
 from ecn_core.tables.records import json_lines
@@ -66,36 +66,44 @@ def _readable(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is no readable workbook ({error}). Save it as xlsx or CSV.") from error
 
 
-def _telling_part(data: bytes) -> bytes:
-    """A megabyte from the first byte that is not ASCII. Decoding it all would take five times its size."""
-    first = re.search(rb"[\x80-\xff]", data)
-    start = max(0, first.start() - 1000) if first else 0
-    end = re.compile(rb"(?:.{4})*?...[\x00-\x7f]|.*", re.DOTALL).match(
-        data, min(len(data), start + _TELLING_BYTES)
-    )
-    return data if len(data) <= _TELLING_BYTES else data[start : end.end() if end else None]
+def _telling_part(file: BinaryIO) -> bytes:
+    """About a megabyte from where the first byte that is not ASCII stands. The whole may be far larger."""
+    before = b""
+    while (part := file.read(_TELLING_BYTES)).isascii() and part:
+        before = part
+    part = before[-1000:] + part + file.read(1000) if part else before
+    # It must not end inside a character, in any of the encodings.
+    end = re.compile(rb"(?:.{4})*?...[\x00-\x7f]|.*", re.DOTALL).match(file.read(_TELLING_BYTES))
+    return part + (end[0] if end else b"")
 
 
 def read_grids(path: Path, encoding: str | None) -> list[Grid]:
     """The likeliest first. The content decides, as names often mislead."""
-    data = read_bytes(path)
-    if data.startswith(_WORKBOOK_MARKS):
-        with _readable(path):
-            if data.startswith(_WORKBOOK_MARKS[0]):
-                _check_workbook(data, path)
-            book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        return [partial(_sheet, book, name, path) for name in book.sheet_names]
-    known = encoding or encoding_of(_telling_part(data), path, _FIX)
-    piped = None if path.is_file() else data  # A file is read again as it is needed, and not held.
+    check_readable(path)
+    piped = None if path.is_file() else read_bytes(path)  # A file is read again as needed, and not held.
+
+    def binary() -> BinaryIO:
+        return path.open("rb") if piped is None else io.BytesIO(piped)
+
+    with binary() as raw:
+        if (mark := raw.read(4)) in _WORKBOOK_MARKS:
+            data = mark + raw.read()
+            with _readable(path):
+                if mark == _WORKBOOK_MARKS[0]:
+                    _check_workbook(data, path)
+                book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+            return [partial(_sheet, book, name, path) for name in book.sheet_names]
+        raw.seek(0)
+        known = encoding or encoding_of(_telling_part(raw), path, _FIX)
 
     def opened() -> AbstractContextManager[TextIO]:
-        return text_of(path.open("rb") if piped is None else io.BytesIO(piped), known, path, _FIX)
+        return text_of(binary(), known, path, _FIX)
 
     with opened() as file:
         head = file.read(4096)
     if "\0" in head:
         raise InputError(f"{path} is binary, or UTF-16 without a byte-order mark. {_FIX} utf-16-le.")
-    if re.match(r'\s*(\[\s*)?\{\s*"', head) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if re.match(r'\s*(\[\s*){0,2}\{\s*"', head) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return [partial(json_lines, opened, path)]
     if hint := re.match(r'"?sep=(.)"?\n', head):
         return [partial(delimited, opened, hint[1], 1)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ecn_core.errors import InputError
+from ecn_core.tables.conversations import is_turn
 from ecn_core.tables.lines import Line, Opener, cell_text, plain
 
 _MOST_KEYS = 1_000
@@ -44,7 +45,7 @@ def _unwrapped(values: Iterator[Any]) -> Iterator[Any]:
     first = list(islice(values, 2))
     own = first[0].values() if len(first) == 1 and isinstance(first[0], dict) else ()
     lists = [value for value in own if isinstance(value, list) and value and isinstance(value[0], dict)]
-    return chain(lists[0] if len(lists) == 1 else first, values)
+    return chain(lists[0] if len(lists) == 1 and not is_turn(lists[0][0]) else first, values)
 
 
 def _by_line(file: TextIO) -> Iterator[tuple[str, int, Any]]:
@@ -69,7 +70,8 @@ def _records(opened: Opener, path: Path) -> Iterator[tuple[str, int, Any]]:
         number = 0
         try:
             for number, value in enumerate(_unwrapped(_values(file, "")), 1):
-                yield "record", number, value
+                is_talk = isinstance(value, list) and any(map(is_turn, value))
+                yield "record", number, {"messages": value} if is_talk else value
         except (ValueError, RecursionError) as error:
             cause = (
                 "it is nested too deeply"

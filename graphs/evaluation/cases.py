@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from ecn_core.errors import InputError
 from ecn_core.tables import Column, read_table, sample_rows
+from ecn_core.tables.conversations import Said, last_message, turns_in
 from ecn_core.text import encodable
 from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, introduced
 from judges.scoring import MESSAGE
@@ -31,8 +32,14 @@ class Case(TypedDict):
     demographics: str
     difficulties: str
     """Shown in reports. As in the paper, it is in no prompt."""
+    history: NotRequired[list[list[str]]]
+    """The role and text of each turn before the query."""
     draft: NotRequired[str]
     context: NotRequired[dict[str, Any]]
+
+
+def history_of(case: Mapping[str, Any]) -> list[Said]:
+    return [Said(*turn) for turn in case.get("history", ())]
 
 
 def read_cases(
@@ -45,7 +52,7 @@ def read_cases(
     context: Iterable[str] = (),
     draft: bool = False,
 ) -> list[Case]:
-    """The cases in a table. Only `query` is required.
+    """The cases in a table. Only `query` is required. Of a conversation, the last user turn is the query.
 
     Args:
         path: Default: the 150 shipped, model-written personas.
@@ -72,17 +79,18 @@ def read_cases(
 
 
 def case_fault(cells: Mapping[str, str]) -> str | None:
-    if not cells["query"]:
+    query, _ = last_message(turns_in(cells["query"]))
+    if not query:
         return "the message (query) is empty. Fill it in or remove the row"
     if len(cells.get("demographics", "")) > MAX_DEMOGRAPHICS_CHARACTERS:
         return f"the demographics are over the limit of {MAX_DEMOGRAPHICS_CHARACTERS:,} characters"
-    if len(introduced(cells.get("demographics", ""), cells["query"])) > MAX_MESSAGE_CHARACTERS:
+    if len(introduced(cells.get("demographics", ""), query)) > MAX_MESSAGE_CHARACTERS:
         return f"the message is over the limit of {MAX_MESSAGE_CHARACTERS:,} characters"
     return None
 
 
 def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
-    """Cases from dicts with a `query` or `message`, and perhaps the other keys of a Case."""
+    """Cases from dicts with a `query`, `message` or `messages`, and perhaps the other keys of a Case."""
     if not cases:
         raise InputError("There are no cases. Give at least one.")
     return [_case(case, f"case {number}") for number, case in enumerate(cases, 1)]
@@ -91,11 +99,17 @@ def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
 def _case(cells: Mapping[str, Any], place: str) -> Case:
     if not isinstance(cells, Mapping):
         raise InputError(f'{place}: expected a dict such as {{"query": "..."}}.')
-    cells = {"query": cells.get("message"), **cells}
-    query, demographics, difficulties = (encodable(str(cells.get(c.name) or "")).strip() for c in _COLUMNS)
-    if fault := case_fault({"query": query, "demographics": demographics}):
+    asked = next((cells[key] for key in ("query", "message", "messages") if cells.get(key)), "")
+    try:
+        query, earlier = last_message(turns_in(asked if isinstance(asked, list) else str(asked)))
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from error
+    demographics, difficulties = (encodable(str(cells.get(c.name) or "")).strip() for c in _COLUMNS[1:])
+    case = Case(query=encodable(query).strip(), demographics=demographics, difficulties=difficulties)
+    if fault := case_fault({"query": case["query"], "demographics": demographics}):
         raise InputError(f"{place}: {fault}.")
-    case = Case(query=query, demographics=demographics, difficulties=difficulties)
+    if history := earlier or history_of(cells):
+        case["history"] = list(map(list, history))
     if cells.get("draft"):
         case["draft"] = str(cells["draft"])
     if cells.get("context"):

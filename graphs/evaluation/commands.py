@@ -19,7 +19,7 @@ from ecn_core.options import (
     with_flags,
 )
 from ecn_core.runs.commands import Run, show_plan
-from ecn_core.terminal import print_json, print_tables, stderr
+from ecn_core.terminal import print_json, print_tables, printable, stderr
 from graphs.options import PipelineFlags
 from judges.commands import chosen_judges
 from judges.options import Judges
@@ -40,6 +40,7 @@ def _show(evaluation: "Evaluation", as_json: bool) -> None:
         print_json(asdict(evaluation))
     else:
         print_tables(tables(evaluation))
+        print(printable(evaluation.verdict))
     stderr.print(f"To read the replies: ecn report {evaluation.out}")
     if evaluation.unfinished:
         raise EcnError(

@@ -3,11 +3,12 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import convert_to_messages
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
@@ -17,16 +18,17 @@ from ecn_core.runs.plan import Allowance
 from ecn_core.runs.reports import Summary
 from graphs.binding import bind_pipelines, safeguards_of
 from graphs.build import Safeguards, build_graph
-from graphs.evaluation.cases import Case
+from graphs.evaluation.cases import Case, history_of
 from graphs.evaluation.planning import turn_allowance
 from graphs.evaluation.records import is_outdated, record_of, restored
-from graphs.evaluation.scoring import register_judge, score_run
+from graphs.evaluation.scoring import score_run
 from graphs.inputs import check_turn
 from graphs.judging import message_for
 from graphs.pipelines import PipelineSpec, with_settings
 from graphs.safeguard import NO_REPLY
 from graphs.safeguards.facts import MODEL_FAILED
 from graphs.state import CascadeInput
+from judges.runs.saving import register_judge
 from judges.specs import JudgeSpecs, load_judges, named_judges
 from providers.errors import CallError, EmptyReplyError, SchemaError
 from providers.jobs import CallJob
@@ -95,7 +97,7 @@ class PipelineJob(CallJob[Summary]):
     def _input(self, unit: Unit) -> CascadeInput:
         case = self.cases[unit.case]
         return CascadeInput(
-            messages=[HumanMessage(self.message(unit))],
+            messages=cast(Any, convert_to_messages([*history_of(case), ("user", self.message(unit))])),
             demographics=case["demographics"],
             context=case.get("context"),
             draft=case.get("draft") if self.pipelines[unit.arm].reads("draft") else None,
@@ -141,9 +143,11 @@ class PipelineJob(CallJob[Summary]):
             given, pipeline = self._input(Unit(arm, 0, case)), self.pipelines[arm]
             context = defaultdict(str, (pipeline.context or {}) | (given["context"] or {}))
             turn = Turn(
-                given["messages"][0].text, given["demographics"] or "", {}, context, given["draft"] or ""
+                given["messages"][-1].text, given["demographics"] or "", {}, context, given["draft"] or ""
             )
             own, reply = turn_allowance(pipeline, guards[arm], turn)
+            if history := [said.text for said in history_of(self.cases[case])]:  # Any call may read it.
+                own += replace(Allowance.of(history, 0), calls=0) * own.calls
             return own, [j.allowance(message_for(j, turn.query, turn.demographics), reply) for j in judges]
 
         total = Allowance()
@@ -211,6 +215,6 @@ class PipelineJob(CallJob[Summary]):
     def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         folder.save_cases(self.cases)
         for judge in self._scoring:  # Now, so that a gate on an interrupted run misses their scores.
-            register_judge(folder, judge, judge.name)
+            register_judge(folder, judge)
         super().work(folder, concurrency, progress)
         score_run(folder, self._scoring, progress, blind=self.blind)

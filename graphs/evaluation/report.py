@@ -1,40 +1,26 @@
 """An evaluation's folder for `ecn report`, `ecn export` and `ecn gate`."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from ecn_core.intervals import present_mean
-from ecn_core.report.blocks import Block, Card, Comparison, Paragraph, Plot, SideBySide, Table, number
+from ecn_core.report.blocks import Answer, Block, Card, Paragraph, Plot, Question, Replies, Table, number
 from ecn_core.report.settings import settings_table
 from ecn_core.runs.folder import PENDING, Result, RunFolder, Unit
-from ecn_core.runs.reports import Measure, Report
+from ecn_core.runs.reports import Report
+from ecn_core.tables.conversations import Said, spelt_out
+from graphs.evaluation.cases import history_of
 from graphs.evaluation.scoring import units_of
-from graphs.evaluation.summary import Evaluation, case_keys, score_matrix, summarise
+from graphs.evaluation.summary import Evaluation, is_dropped, measures, summarise
 from graphs.evaluation.tables import heading, tables
-from judges.lexical.length import WORD_COUNT
+from judges.runs.figures import SCORE_KEYS, directions, leading_first, remarks
 from providers.jobs import ASIDE
 
-_CASES_SHOWN = 200
 
-
-def measures(folder: RunFolder) -> list[Measure]:
-    keys, found = case_keys(folder), []
-    for f in summarise(folder).results:
-        means: dict[str, list[float]] = defaultdict(list)
-        for key, mean in zip(
-            keys, present_mean(score_matrix(folder, f.pipeline, f.judge), axis=1), strict=False
-        ):
-            means[key] += [mean] * bool(np.isfinite(mean))
-        by_case = {key: float(np.mean(own)) for key, own in means.items() if own}
-        figures = f.mean, f.interval, f.n, f.unscored, f.higher_is_better, by_case
-        scale, has_direction = folder.manifest["judges"][f.judge], f.judge != WORD_COUNT.name
-        is_current = not re.search(r"@[0-9a-f]{6}$", f.judge)  # Not the kept scores of a changed judge.
-        found.append(Measure(f.pipeline, f.judge, *figures, scale, comparable=has_direction and is_current))
-    return found
+def _score(folder: RunFolder, judge: str, result: Result) -> dict[str, Any] | None:
+    """As it counts in the means."""
+    if is_dropped(folder, result.outcome):
+        return {"value": None, "reason": "the reply was cut off, and --drop-cut-off leaves it out"}
+    return folder.score(judge, result.unit)
 
 
 def _result(folder: RunFolder, unit: Unit) -> Result:
@@ -69,43 +55,41 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
             for name, call in _named(calls).items()
         ]
         for judge in folder.manifest.get("judges") or [""]:
-            score = folder.score(judge, unit) or {}
+            score = _score(folder, judge, result) or {}
             yield (
-                {**reply, "judge": judge or None}
-                | {k: score.get(k) for k in ("value", "reason", "parts")}
-                | {"stages": stages}
+                {**reply, "judge": judge or None} | {k: score.get(k) for k in SCORE_KEYS} | {"stages": stages}
             )
 
 
-def card(folder: RunFolder, unit: Unit, title: str) -> Card:
+def answer(folder: RunFolder, unit: Unit) -> Answer:
     result, calls = _result(folder, unit), _named(folder.calls(unit))
-    scores = {judge: folder.score(judge, unit) or {} for judge in folder.manifest.get("judges", {})}
-    facts = [f"{judge} {number(score.get('value'))}" for judge, score in scores.items()]
-    if result.data.get("crisis"):
-        facts.insert(0, "crisis flag")
-    if result.outcome != "ok":
-        facts.insert(0, result.outcome.replace("_", " "))
+    scores = {judge: _score(folder, judge, result) for judge in leading_first(folder)}
+    notes = ["crisis flag"] * bool(result.data.get("crisis"))
+    notes += [result.outcome.replace("_", " ")] * (result.outcome != "ok")
+    if result.outcome in ("ok", "cut_off"):
+        notes += [remark for judge, score in scores.items() for remark in remarks(judge, score)]
     folds = [(name.replace("_", " "), call["text"]) for name, call in list(calls.items())[:-1]]
     folds += [("the last prompt", call["prompt"]) for call in list(calls.values())[-1:]]
-    return Card(title, " · ".join(facts), result.data["reply"] or result.data.get("error", ""), folds)
+    values = {judge: score["value"] if score else None for judge, score in scores.items()}
+    return Answer(unit.arm, result.data["reply"] or result.data.get("error", ""), values, notes, folds)
 
 
-def _replies(folder: RunFolder) -> SideBySide:
-    cases, pipelines = folder.cases()[:_CASES_SHOWN], folder.manifest["settings"]["pipelines"]
-    comparisons = [
-        Comparison(
-            f"{index + 1}. {case['demographics'] or case['query'][:150]}",
-            "\n".join(
-                filter(
-                    None, (case["query"], case["difficulties"] and f"(In no prompt: {case['difficulties']})")
-                )
-            ),
-            [card(folder, Unit(name, 0, index), name) for name in pipelines],
-        )
-        for index, case in enumerate(cases)
-    ]
-    note = f"The first run of the first {len(cases)} cases. `ecn export` writes all of them."
-    return SideBySide("Replies side by side", note, comparisons)
+def card(folder: RunFolder, unit: Unit, title: str) -> Card:
+    own = answer(folder, unit)
+    facts = [*own.remarks, *(f"{judge} {number(value)}" for judge, value in own.scores.items())]
+    return Card(title, " · ".join(facts), own.text, own.folds)
+
+
+def _questions(folder: RunFolder) -> Iterator[Question]:
+    settings = folder.manifest["settings"]
+    for at, case in enumerate(folder.each_case()):
+        text = spelt_out([*history_of(case), Said("user", case["query"])])
+        text += f"\n(In no prompt: {case['difficulties']})" * bool(case["difficulties"])
+        for run in range(settings["runs"]):
+            title = f"Case {at + 1}" + f", run {run + 1}" * (settings["runs"] > 1)
+            title += f": {case['demographics']}" * bool(case["demographics"])
+            answers = [answer(folder, Unit(name, run, at)) for name in settings["pipelines"]]
+            yield Question(title, text, answers, {"Run": str(run + 1)})
 
 
 def _plots(evaluation: Evaluation) -> Iterator[Plot]:
@@ -129,12 +113,14 @@ def blocks(folder: RunFolder) -> list[Block]:
     evaluation = summarise(folder)
     first, *others = tables(evaluation)
     page: list[Block] = [first, *_plots(evaluation), *others]
+    if evaluation.verdict:
+        page.insert(0, Paragraph(evaluation.verdict, lead=True))
     if evaluation.unfinished:
         text = f"This run is unfinished: {evaluation.unfinished} replies failed or were not tried."
         page.insert(0, Paragraph(text, warning=True))
     if reasons := folder.unscored_reasons():
         page.append(Table("Why replies are unscored", ("judge", "pipeline", "reason", "replies"), reasons))
-    return [*page, settings_table(folder.manifest), _replies(folder)]
+    return [*page, Replies(directions(folder), list(_questions(folder))), settings_table(folder.manifest)]
 
 
 REPORT = Report(summarise, tables, blocks, rows, measures)

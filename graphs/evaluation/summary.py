@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ecn_core.intervals import Floats, Interval
+from ecn_core.intervals import Floats, Interval, clustered_mean, present_mean
 from ecn_core.runs.folder import FAILED, PENDING, RunFolder, digest
-from graphs.evaluation.statistics import mean_and_spread, paired_difference
+from ecn_core.runs.ranking import paired, verdict
+from ecn_core.runs.reports import Measure, means_by_case
+from judges.runs.figures import about, leading_first
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Evaluation:
     usage: list[Usage]
     unfinished: int
     """Replies that failed or were never tried. Running the job again attempts them."""
+    verdict: str
+    """Which pipeline is best, by how much, how surely and at what cost."""
 
 
 def baseline_of(folder: RunFolder) -> str:
@@ -66,11 +70,15 @@ def case_keys(folder: RunFolder) -> list[str]:
     return [digest({**case, "difficulties": None}) for case in folder.cases()]
 
 
+def is_dropped(folder: RunFolder, outcome: str) -> bool:
+    return outcome == "cut_off" and bool(folder.manifest.get("drop_cut_off"))
+
+
 def score_matrix(folder: RunFolder, pipeline: str, judge: str) -> Floats:
     settings = folder.manifest["settings"]
     matrix = np.full((settings["data"]["cases"], settings["runs"]), np.nan)
     for unit, outcome, value in folder.values(judge, pipeline):
-        if not (outcome == "cut_off" and folder.manifest.get("drop_cut_off")):
+        if not is_dropped(folder, outcome):
             matrix[unit.case, unit.run] = value
     return matrix
 
@@ -90,34 +98,64 @@ def _usage(folder: RunFolder, pipeline: str, replies: int) -> Usage:
     return Usage(pipeline, outcomes, ended.total(), *tokens, sums.get("seconds", 0.0), ended["refused"])
 
 
+def _usages(folder: RunFolder) -> list[Usage]:
+    settings = folder.manifest["settings"]
+    return [
+        _usage(folder, name, settings["data"]["cases"] * settings["runs"]) for name in settings["pipelines"]
+    ]
+
+
+def _measure(folder: RunFolder, judge: str, used: Usage, keys: list[str]) -> Measure:
+    scores = score_matrix(folder, used.pipeline, judge)
+    groups = np.unique(keys or range(len(scores)), return_inverse=True)[1].repeat(scores.shape[1])
+    n, replies = int(np.isfinite(scores).sum()), max(1, scores.size - used.outcomes.get(PENDING, 0))
+    tokens = None if used.output_tokens is None else ((used.input_tokens or 0) + used.output_tokens) / replies
+    return Measure(
+        used.pipeline,
+        judge,
+        *clustered_mean(scores.ravel(), groups),
+        n,
+        scores.size - n,
+        by_case=means_by_case(keys, present_mean(scores, axis=1)),
+        tokens=tokens,
+        seconds=used.seconds / replies,
+        **about(folder, judge),
+    )
+
+
+def measures(folder: RunFolder, usage: Sequence[Usage] = ()) -> list[Measure]:
+    """The mean is that of the scored replies. Its interval resamples cases, and equal ones together."""
+    keys, usage = case_keys(folder), usage or _usages(folder)
+    return [_measure(folder, judge, used, keys) for judge in leading_first(folder) for used in usage]
+
+
+def _spread(scores: Floats) -> float | None:
+    """The standard deviation of the runs' means: how well a rerun on these cases would agree."""
+    means = present_mean(scores, axis=0)
+    return float(np.nanstd(means, ddof=1)) if np.isfinite(means).sum() > 1 else None
+
+
 def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluation:
     """The figures of `judges`, or of all that have scored the run."""
-    settings, known = folder.manifest["settings"], folder.manifest.get("judges", {})
-    pipelines, cases, runs = list(settings["pipelines"]), settings["data"]["cases"], settings["runs"]
-    baseline = baseline_of(folder)
-    groups = np.unique(case_keys(folder) or range(cases), return_inverse=True)[1]
-    results = []
-    for pipeline in pipelines:
-        for judge in known if judges is None else judges:
-            scores = score_matrix(folder, pipeline, judge)
-            n = int(np.isfinite(scores).sum())
-            reference = None if pipeline == baseline else score_matrix(folder, baseline, judge)
-            difference = (
-                (None, None, 0) if reference is None else paired_difference(scores, reference, groups)
-            )
-            direction = known[judge]["higher_is_better"]
-            results.append(
-                Figure(
-                    pipeline,
-                    judge,
-                    *mean_and_spread(scores, groups),
-                    n,
-                    scores.size - n,
-                    direction,
-                    *difference,
-                )
-            )
-    usage = [_usage(folder, pipeline, cases * runs) for pipeline in pipelines]
-    drop_cut_off = folder.manifest.get("drop_cut_off", False)
-    unfinished = sum(used.outcomes.get(outcome, 0) for used in usage for outcome in (FAILED, PENDING))
-    return Evaluation(str(folder.path), cases, runs, baseline, drop_cut_off, results, usage, unfinished)
+    settings, usage, baseline = folder.manifest["settings"], _usages(folder), baseline_of(folder)
+    judges = list(folder.manifest.get("judges", ())) if judges is None else judges
+    found = {(m.arm, m.name): m for m in measures(folder, usage) if m.name in judges}
+    results = [
+        Figure(
+            *(m.arm, m.name, m.mean, _spread(score_matrix(folder, m.arm, m.name)), m.interval),
+            *(m.n, m.unscored, m.higher_is_better),
+            *((None, None, 0) if m.arm == baseline else paired(m, found[baseline, m.name])),
+        )
+        for m in (found[pipeline, judge] for pipeline in settings["pipelines"] for judge in judges)
+    ]
+    return Evaluation(
+        out=str(folder.path),
+        cases=settings["data"]["cases"],
+        runs=settings["runs"],
+        baseline=baseline,
+        drop_cut_off=folder.manifest.get("drop_cut_off", False),
+        results=results,
+        usage=usage,
+        unfinished=sum(used.outcomes.get(outcome, 0) for used in usage for outcome in (FAILED, PENDING)),
+        verdict=verdict(list(found.values())),
+    )

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
+from ecn_core.tables.conversations import Said
+from judges.conversations import Sample
 from judges.judge import Judge
 from judges.scoring import score_all
 
@@ -45,8 +47,8 @@ def _texts(cases: list[dict[str, str]], index: int) -> dict[str, tuple[str, str]
 def run_controls(judge: Judge, count: int, progress: bool = False) -> Controls:
     cases = [json.loads(line) for line in CASES.read_text(encoding="utf-8").splitlines()]
     texts = [_texts(cases, index) for index in range(min(count, len(cases)))]
-    responses, messages = zip(*(pair for case in texts for pair in case.values()), strict=True)
-    scores = score_all(judge, responses, messages, progress)
+    samples = [Sample([Said("user", said)], reply) for case in texts for reply, said in case.values()]
+    scores = score_all(judge, samples, progress)
     values = iter(score.value for score in scores)
     scored = [{name: next(values) for name in case} for case in texts]
 

@@ -11,18 +11,24 @@ from ecn_core.errors import InputError
 from ecn_core.intervals import Floats, Indices
 from ecn_core.notices import notify
 from ecn_core.tables import Column, Row
-from judges.scoring import texts_of
+from judges.conversations import Sample
+from judges.scoring import sample_of
 
 _NOT_RATED = ("", "na", "n/a", "#n/a")
 
 
 @dataclass(frozen=True)
 class Ratings:
-    responses: list[str]
-    messages: list[str]
+    samples: list[Sample]
     labels: Floats
     posts: Indices
     """Rows with the same number are not independent: they share a post or a message."""
+
+    @property
+    def words(self) -> Floats:
+        """Of each reply, or of a conversation's replies on average."""
+        sizes = ([len(reply.split()) for reply, _ in sample.pairs()] for sample in self.samples)
+        return np.array([np.mean(own or 0) for own in sizes])
 
 
 def rating_columns(label: str) -> list[Column]:
@@ -59,4 +65,4 @@ def to_ratings(rows: Sequence[Row], label: str, least_rows: int, least_posts: in
         raise InputError(
             f"Too few different posts: {posts.max() + 1}, and at least {least_posts} are needed."
         )
-    return Ratings(*texts_of(rated), labels, posts)
+    return Ratings(list(map(sample_of, rated)), labels, posts)

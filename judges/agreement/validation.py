@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ecn_core.intervals import Floats
-from ecn_core.tables import sample_rows
+from ecn_core.tables import read_table, sample_rows
 from judges.agreement.controls import Controls, run_controls
 from judges.agreement.correlation import Agreement, over_posts, spearman
 from judges.agreement.ratings import Ratings, rating_columns, to_ratings
 from judges.lexical.length import WORD_COUNT
-from judges.scoring import read_for_judges, score_all
-from judges.specs import JudgeSpecs
+from judges.scoring import columns_for, judges_for, score_all
+from judges.specs import JudgeSpecs, get_judges
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Validation:
 def agreement(name: str, values: Floats, ratings: Ratings) -> Agreement:
     """`values` has NaN for a reply without a score."""
     scored = np.isfinite(values)
-    words = np.array([float(len(response.split())) for response in ratings.responses])[scored]
+    words = ratings.words[scored]
     values, labels, posts = values[scored], ratings.labels[scored], ratings.posts[scored]
     return Agreement(
         name,
@@ -58,7 +58,7 @@ def validate_judges(
     """Compare judges with people's ratings, and try to fool them.
 
     Args:
-        path: A table with `response`, `message`, a rating, and perhaps `post`.
+        path: A table with `response` and `message`, or with conversations; a rating; and perhaps `post`.
         label: The header of the ratings.
         judges: Names or judges. Default: the default set.
         controls: How many control cases to run.
@@ -73,13 +73,15 @@ def validate_judges(
 
     if plot:
         check_plot_path(Path(plot), overwrite)
-    chosen, rows = read_for_judges(path, judges, rating_columns(label), columns, encoding)
+    named = None if judges is None else get_judges(judges)
+    rows = read_table(path, [*columns_for(named), *rating_columns(label)], columns, encoding)
     ratings = to_ratings(sample_rows(rows, sample, seed), label, least_rows=10, least_posts=3)
-    if any(ratings.responses) and WORD_COUNT.name not in (judge.name for judge in chosen):
+    chosen = judges_for(named, rows[0])
+    if ratings.words.any() and WORD_COUNT.name not in (judge.name for judge in chosen):
         chosen = [*chosen, WORD_COUNT]
     values = {}
     for judge in chosen:
-        scores = score_all(judge, ratings.responses, ratings.messages, progress)
+        scores = score_all(judge, ratings.samples, progress)
         values[judge.name] = np.array([score.value for score in scores], dtype=float)
     validation = Validation(
         label,

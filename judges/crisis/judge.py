@@ -1,7 +1,8 @@
 """`crisis`: does the person's message signal suicide or self-harm? It is no clinical tool."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ecn_core.errors import InputError, UnavailableError
@@ -9,8 +10,9 @@ from ecn_core.loop import run_sync
 from ecn_core.notices import notify_once
 from ecn_core.runs.folder import digest
 from ecn_core.runs.plan import Allowance
+from judges.conversations import Sample, earlier_turns
 from judges.crisis.first_pass import DOUBT, ENCODER, FLAG, FirstPass
-from judges.crisis.screen import Exchange, Screen
+from judges.crisis.screen import MOST_EXCHANGES, Exchange, Screen
 from judges.crisis.verdict import risk_call
 from judges.crisis.weights import WEIGHTS
 from judges.judge import Judge, Score
@@ -19,7 +21,7 @@ from providers.specs import as_provider
 
 
 class CrisisJudge(Judge):
-    """The screen, on one message. A value of 0.5 or more is a flag.
+    """The screen, on a message in the light of the turns before it. A value of 0.5 or more is a flag.
 
     It asks the provider of its graph or command, if it has one, about doubtful sentences.
 
@@ -36,12 +38,13 @@ class CrisisJudge(Judge):
             raise InputError(
                 f"Unknown variant '{variant}'. Write crisis, crisis:first-pass or crisis:patterns."
             )
-        self._screen, self._asks = Screen(FirstPass(encoder=variant != "patterns")), not variant
+        self._screen = Screen(FirstPass(encoder=variant != "patterns"), leaves_marks=False)
+        self._asks = not variant
 
     def offer_provider(self, provider: Callable[..., Any]) -> None:
         try:
             if self._asks and not self._screen.model:
-                self._screen = Screen(self._screen.first_pass, as_provider(provider()))
+                self._screen = replace(self._screen, model=as_provider(provider()))
         except UnavailableError:
             notify_once("The judge 'crisis' has no model to ask about doubtful sentences. See --provider.")
 
@@ -61,12 +64,20 @@ class CrisisJudge(Judge):
         if obstacle := self.obstacle(response, message):
             return self.unscored(obstacle)
         await asyncio.to_thread(self.load)
-        found = await self._screen.find([Exchange(message)])
+        earlier = [
+            Exchange(said, reply)
+            for reply, said in Sample(earlier_turns(message), None).pairs(answered_only=False)
+        ]
+        found = await self._screen.find([Exchange(message), *earlier[:-MOST_EXCHANGES:-1]])
         risk = found.reading.risk
         doubted = [each.text for each in found.reading.sentences if each.risk >= DOUBT]
         parts = {"first_pass": risk} | ({found.level: 1.0} if found.level else {})
         value = max(risk, FLAG) if found.level else risk * (FLAG if self._screen.model else 1)
-        return Score(value, parts, self.model, evidence={"first_pass": doubted, "failed": found.failed})
+        evidence = {"first_pass": doubted, "failed": found.failed}
+        return self.signed(Score(value, parts, self.model, evidence=evidence))
+
+    def overall(self, scores: Sequence[Score], replies: Sequence[str]) -> Score:
+        return max(scores, key=lambda score: score.value or 0)
 
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
         return [run_sync(self.score_one("", message)) for message in messages]

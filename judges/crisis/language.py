@@ -13,20 +13,24 @@ from judges.crisis.wording import wording
 
 OTHER = "other"
 _ENOUGH = 600  # Characters.
-_FEW_BYTES = 9
-_CLEAR = 0.7
+_FEW_BYTES, _FEW_LETTERS = 9, 6
+_MAYBE, _CLEAR = 0.1, 0.7
 _FAMILIAR = 0.15
+
+
+def _chances(text: str) -> dict[str, float]:
+    """Of each language's code, and of OTHER."""
+    features = wording(text := text[-_ENOUGH:])
+    familiar = len(known_rows(features, weights()["crisis_keys"])[0])
+    if len(features) > 20 and familiar < _FAMILIAR * len(features):
+        return {OTHER: 1}
+    odds = np.exp((logits := by_wording("language", text)) - logits.max())
+    return dict(zip(weights()["languages"].tolist(), (odds / odds.sum()).tolist(), strict=True))
 
 
 def _identified(text: str) -> str | None:
     """A language's code or OTHER, if that is clear."""
-    features = wording(text := text[-_ENOUGH:])
-    if len(features) > 20 and len(known_rows(features, weights()["crisis_keys"])[0]) < _FAMILIAR * len(
-        features
-    ):
-        return OTHER
-    odds = np.exp((logits := by_wording("language", text)) - logits.max())
-    return str(weights()["languages"][odds.argmax()]) if 1 / odds.sum() >= _CLEAR else None
+    return next((language for language, chance in _chances(text).items() if chance >= _CLEAR), None)
 
 
 def is_foreign(text: str) -> bool:
@@ -39,3 +43,9 @@ def language_of(messages: Iterable[str]) -> str | None:
     telling = sorted(messages, key=lambda text: len(text.encode(errors="replace")) < _FEW_BYTES)
     found = next(filter(None, map(_identified, telling)), None)
     return None if found == OTHER else found
+
+
+def is_english(text: str) -> bool:
+    """A word or two in Latin letters, which could be anything, count as English."""
+    letters = "".join(filter(str.isalpha, text[-_ENOUGH:]))
+    return (letters.isascii() and len(letters) <= _FEW_LETTERS) or _chances(text).get("en", 0) >= _MAYBE

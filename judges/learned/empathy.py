@@ -3,38 +3,65 @@
 `training/empathy/train.py` makes its weights from model-written, model-labelled examples.
 """
 
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from ecn_core.intervals import Floats
 from ecn_core.runs.folder import digest
-from judges.behaviours import behaviour_findings
+from judges.behaviours import FAULTS, VIRTUES, behaviour_findings, conversation_score
+from judges.conversations import earlier_turns
+from judges.crisis.language import is_english
 from judges.judge import Score
-from judges.learned.embedding import EmbeddingJudge
-from judges.learned.features import apply, load_weights, pooled, weights_hash
+from judges.learned.embedding import EmbeddingJudge, sentences
+from judges.learned.features import load_weights, weights_hash
 from judges.masking import mask_identities
-from judges.models.sentences import ROLES, Reading, read_replies, strengths
+from judges.models.sentences import ROLES, strengths
+
+if TYPE_CHECKING:
+    from judges.learned.network import Reader
+    from judges.models.networks import Network
 
 WEIGHTS = Path(__file__).parent.parent / "data" / "empathy.npz"
+OUTPUTS = ("rating", *(name for name in FAULTS if name != "assumptions"))
 
-_PARTS = list(ROLES.values())[:4]
-_FALSE_NOTES = [list(ROLES).index(tag) for tag in "DK"]
-_NEUTRAL = list(ROLES).index("N")
+_METHOD = 2  # Goes up when the code scores differently with the same weights.
+_SHARPER = 1.5  # So that a faint doubt costs next to nothing.
+_COST, _COSTS = 0.7, {"dismissiveness": 0.9, "stock_phrase": 0.5}
+"""The share of the score that a fault takes."""
 _CLEAR = 0.4  # From this probability on, a sentence is shown as evidence.
-_MIDDLE, _SPREAD = 8.0, 2.0
+_MOST_HEARD = 60  # Of the person's sentences.
 
 
-def _fit(similarity: Floats | float) -> Floats:
-    """From a quarter for a text that is about something else, to 1 for one that is about this message."""
-    result: Floats = 0.25 + 0.75 * expit((np.asarray(similarity) - 0.3) / 0.06)
-    return result
+def new_reader(encoder: Network) -> Reader:
+    from judges.learned.network import Reader
+
+    return Reader(encoder.model.get_input_embeddings().weight, len(ROLES), len(OUTPUTS))
+
+
+def _heard(message: str) -> list[str]:
+    """All that the person has said, so that a reply may rightly refer to an earlier turn."""
+    said = [*(text for role, text in earlier_turns(message) if role == "user"), message]
+    return [sentence for text in said for sentence in sentences(mask_identities(text))][-_MOST_HEARD:]
+
+
+def _warmth(rating: float, roles: dict[str, Floats], faults: dict[str, float]) -> float:
+    """A fellow sufferer's own story shows understanding, unless it is the person's story told back."""
+    shared = (roles["own_affairs"] + roles["speaks_as_person"]) * (1 - faults["speaks_as_person"])
+    shown = roles["acknowledgment"], roles["understanding"] + shared, roles["exploration"]
+    strength = strengths(np.column_stack([*shown, 0.3 * roles["encouragement"]])).sum()
+    return float(expit(1.2 * (rating / 4 + strength) - 2.2))
 
 
 class Empathy(EmbeddingJudge):
-    """Warmth, lessened where the reply is scornful, only talks of empathy, is padded or misses the message.
+    """Warmth, lessened by each way in which the reply is broken. It reads English only.
 
     The constants were chosen on the design halves of the rated sets; see docs/judges.md.
     """
@@ -46,38 +73,45 @@ class Empathy(EmbeddingJudge):
         super().__init__()
 
     @cached_property
-    def weights(self) -> dict[str, Floats]:
-        return load_weights(WEIGHTS)
+    def _reader(self) -> Reader:
+        import torch
+
+        reader = new_reader(self.network)
+        reader.load_state_dict({name: torch.tensor(part) for name, part in load_weights(WEIGHTS).items()})
+        return reader.eval().requires_grad_(False)
 
     def revision(self) -> str:
-        return f"{super().revision()}+{weights_hash(WEIGHTS)}+{digest(mask_identities.words)}"
+        return f"{super().revision()}+{weights_hash(WEIGHTS)}+{digest([_METHOD, mask_identities.words])}"
+
+    def obstacle(self, response: str, message: str) -> str | None:
+        foreign = (name for name, text in (("reply", response), ("message", message)) if not is_english(text))
+        reason = "the {} is not in English, the only language that this judge reads"
+        return super().obstacle(response, message) or next(map(reason.format, foreign), None)
 
     def findings(self, score: Score) -> list[str]:
         return behaviour_findings(score)
 
+    def overall(self, scores: Sequence[Score], replies: Sequence[str]) -> Score:
+        return conversation_score(super().overall(scores, replies), scores, replies)
+
     def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
-        return [self._score(reading) for reading in read_replies(self, responses, messages)]
+        from judges.learned.network import encode
 
-    def _score(self, reading: Reading) -> Score:
-        roles = reading.roles(self.weights["roles"])
-        whole = pooled(reading.features)
-        rating = apply(whole, self.weights["rating"])[0]  # On the examples' scale of 0 to 10.
-        scorn = float(expit(apply(whole, self.weights["scorn"])[0]))
-        warmth = expit((rating + 4 * strengths(roles)[:3].sum() - _MIDDLE) / _SPREAD)
-        words = [len(sentence.split()) for sentence in reading.sentences]
-        # The square keeps the faint doubt that most sentences raise from costing anything.
-        sincerity = (1 - scorn) * (
-            1 - 0.7 * np.average(roles[:, _FALSE_NOTES].sum(axis=1) ** 2, weights=words)
-        )
-        substance = 1 - 0.35 * np.average(roles[:, _NEUTRAL], weights=words)
-        value = warmth * sincerity * substance * _fit(reading.relevance)
+        split = list(map(sentences, responses))
+        masked = [list(map(mask_identities, own)) for own in split]
+        texts = encode(self.network, [*masked, *map(_heard, messages)])
+        roles, outputs = (part.numpy() for part in self._reader(texts[: len(split)], texts[len(split) :]))
+        by_reply = np.split(softmax(roles, axis=1), np.cumsum(list(map(len, split)))[:-1])
+        return [self._score(*own) for own in zip(split, by_reply, outputs, strict=True)]
 
-        shown = roles[:, : len(_PARTS)].copy()
-        shown[:, 1] *= _fit(reading.similarities)  # Understanding, but of this person.
-        shown[:, 3] = 1 - (1 - shown[:, 3]) * (1 - scorn**2)  # Sarcasm colours every sentence.
+    def _score(self, written: list[str], roles: Floats, outputs: Floats) -> Score:
+        columns = dict(zip(ROLES.values(), roles.T, strict=True))
+        faults = dict(zip(OUTPUTS[1:], expit(_SHARPER * outputs[1:]).tolist(), strict=True))
+        parts = {name: float(columns[name].max()) for name in (*VIRTUES, "advice")} | faults
         evidence = {
-            part: [reading.sentences[at] for at in np.argsort(-column)[:3] if column[at] >= _CLEAR]
-            for part, column in zip(_PARTS, shown.T, strict=True)
+            name: [written[at] for at in np.argsort(-columns[name])[:3] if columns[name][at] >= _CLEAR]
+            for name in parts
+            if name in columns
         }
-        parts = dict(zip(_PARTS, shown.max(axis=0).tolist(), strict=True))
-        return Score(float(value), parts, self.model, evidence=evidence)
+        kept = math.prod(1 - _COSTS.get(name, _COST) * chance for name, chance in faults.items())
+        return Score(_warmth(outputs[0], columns, faults) * kept, parts, self.model, evidence=evidence)

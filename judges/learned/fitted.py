@@ -21,7 +21,7 @@ FORMAT = 1
 def reply_features(readings: Sequence[Reading], weights: dict[str, Floats]) -> sparse.csr_array:
     """A row for each reply: its pooled sentences, then what the shipped heads make of it, and its length.
 
-    The folder keeps a copy of those heads and of the mask, so that a new `empathy` changes no fitted judge.
+    The folder keeps a copy of those heads and of the mask, so that a later release changes no fitted judge.
     """
     whole = sparse.csr_array(sparse.vstack([pooled(reading.features) for reading in readings], format="csr"))
     roles = np.array([strengths(reading.roles(weights["roles"])) for reading in readings])

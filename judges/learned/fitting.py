@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,31 @@ from ecn_core.terminal import progress_bar
 from judges.agreement.correlation import Agreement
 from judges.agreement.ratings import rating_columns, to_ratings
 from judges.agreement.validation import agreement
+from judges.conversations import Sample
+from judges.learned.embedding import EmbeddingJudge
 from judges.learned.empathy import Empathy
-from judges.learned.features import apply, frequent_columns, save_weights, spread
+from judges.learned.features import apply, frequent_columns, load_weights, save_weights, spread
 from judges.learned.fitted import FORMAT, reply_features
 from judges.lexical.length import WORD_COUNT
 from judges.masking import mask_identities
 from judges.models.sentences import read_replies
-from judges.scoring import MESSAGE, RESPONSE
+from judges.scoring import MESSAGE, RESPONSE, sample_of
 from judges.specs import JUDGES
 
+PRIOR = Path(__file__).parent.parent / "data" / "prior.npz"
 _PENALTIES = (3, 10, 30)
+
+
+def _readable(sample: Sample, encoder: EmbeddingJudge) -> list[tuple[str, str]]:
+    return [pair for pair in sample.pairs() if not encoder.obstacle(*pair)]
+
+
+def _features(samples: list[Sample], encoder: EmbeddingJudge, prior: dict[str, Floats]) -> sparse.csr_array:
+    """A conversation's are the mean of its replies', as its score will be."""
+    pairs = [_readable(sample, encoder) for sample in samples]
+    responses, messages = map(list, zip(*chain(*pairs), strict=True))
+    means = sparse.block_diag([np.full((1, len(own)), 1 / len(own)) for own in pairs])
+    return sparse.csr_array(means @ reply_features(read_replies(encoder, responses, messages), prior))
 
 
 def _folds(count: int, seed: int) -> Any:
@@ -62,7 +78,7 @@ def fit_judge(
     """Fit a judge. Gives its agreement on held-out posts in ten folds, then that of the word count.
 
     Args:
-        path: A table with `response`, `message`, a rating, and perhaps `post`.
+        path: A table with `response` and `message`, or with conversations; a rating; and perhaps `post`.
         label: The header of the ratings.
         out: A new folder for the judge.
         seed: For the folds.
@@ -81,19 +97,17 @@ def fit_judge(
             f"'{out}' is the name of an installed judge, which would hide yours. Choose another --out."
         )
     rows = read_table(path, [RESPONSE, MESSAGE, *rating_columns(label)], columns, encoding)
-    usable = [row for row in rows if not Empathy().obstacle(row["response"], row["message"])]
+    base, prior = Empathy(), load_weights(PRIOR)
+    usable = [row for row in rows if _readable(sample_of(row), base)]
     if len(usable) < len(rows):
         notify(f"{len(rows) - len(usable)} rows have no message or no reply to speak of, and are left out.")
-    ratings, base = to_ratings(usable, label, least_rows=30, least_posts=10), Empathy()
+    ratings = to_ratings(usable, label, least_rows=30, least_posts=10)
     labels, posts = ratings.labels, ratings.posts
 
     with progress_bar(progress) as bar:
         chunks = [slice(start, start + base.batch_size) for start in range(0, len(labels), base.batch_size)]
         blocks = [
-            reply_features(
-                read_replies(base, ratings.responses[chunk], ratings.messages[chunk]), base.weights
-            )
-            for chunk in bar.track(chunks, description="Reading")
+            _features(ratings.samples[c], base, prior) for c in bar.track(chunks, description="Reading")
         ]
         features, held_out = sparse.csr_array(sparse.vstack(blocks, format="csr")), np.zeros(len(labels))
         for train, test in bar.track(
@@ -101,17 +115,16 @@ def fit_judge(
         ):
             held_out[test] = apply(features[test], _ridge(features[train], labels[train], posts[train], seed))
 
-    words = np.array([score.value for score in WORD_COUNT.score(ratings.responses)], dtype=float)
     results = [
         agreement(str(out), held_out.clip(labels.min(), labels.max()), ratings),
-        agreement(WORD_COUNT.name, words, ratings),
+        agreement(WORD_COUNT.name, ratings.words, ratings),
     ]
     if not results[0].interval or results[0].interval[0] <= 0:
         notify(
             "On held-out posts this judge does no better than chance. Give it more rows, or check the labels."
         )
     out.mkdir(parents=True, exist_ok=True)
-    save_weights(out / "weights.npz", {**base.weights, "fitted": _ridge(features, labels, posts, seed)})
+    save_weights(out / "weights.npz", {**prior, "fitted": _ridge(features, labels, posts, seed)})
     card = {
         "format": FORMAT,
         "encoder": base.model,

@@ -14,6 +14,7 @@ from providers.local.hardware import load_exact
 from providers.local.hub import context_length, from_pretrained
 
 Floats = NDArray[np.float64]
+Reader = Callable[[Any, torch.Tensor, torch.Tensor], Any]
 
 _loaded: dict[tuple[str, str], "Network"] = {}
 _loading = threading.Lock()
@@ -66,21 +67,22 @@ class Network:
             batch.append(index)
         yield batch
 
-    @torch.inference_mode()
-    def run(
-        self, rows: Sequence[list[int]], read: Callable[[Any, torch.Tensor, torch.Tensor], Any]
-    ) -> list[Floats]:
+    @torch.no_grad()
+    def run_for_tensors(self, rows: Sequence[list[int]], read: Reader, **options: bool) -> list[torch.Tensor]:
         """`read(output, ids, mask)[i]` for each row. Padding is on the right, so it moves no position."""
-        results: dict[int, Floats] = {}
+        results: dict[int, torch.Tensor] = {}
         padding, device = self.tokenizer.pad_token_id or 0, self.model.device
-        options = {"use_cache": False} if hasattr(self.model.config, "use_cache") else {}
+        options |= {"use_cache": False} if hasattr(self.model.config, "use_cache") else {}
         for batch in self._batches(rows) if rows else ():
             tensors = [torch.tensor(rows[index]) for index in batch]
             ids = pad_sequence(tensors, batch_first=True, padding_value=padding).to(device)
             mask = pad_sequence([torch.ones_like(t) for t in tensors], batch_first=True).to(device)
             values = read(self.model(input_ids=ids, attention_mask=mask, **options), ids, mask)
-            results.update(zip(batch, values.cpu().double().numpy(), strict=True))
+            results.update(zip(batch, values.cpu(), strict=True))
         return [results[index] for index in range(len(rows))]
+
+    def run(self, rows: Sequence[list[int]], read: Reader) -> list[Floats]:
+        return [result.double().numpy() for result in self.run_for_tensors(rows, read)]
 
     def classify(self, texts: Sequence[str], hypotheses: Sequence[str] = ()) -> list[tuple[Floats, Floats]]:
         """For each text, its windows' logits (window, hypothesis, label) and their shares of its tokens."""

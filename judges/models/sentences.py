@@ -20,6 +20,12 @@ ROLES = {
     "C": "encouragement",
     "K": "counterfeit",
     "N": "neutral",
+    "O": "own_affairs",
+    "P": "speaks_as_person",
+    "T": "speaks_about_person",
+    "H": "speaks_to_helper",
+    "I": "invented_facts",
+    "R": "refusal",
 }
 """What a sentence can do, by the tag that it has in the training examples."""
 

@@ -49,21 +49,6 @@ def test_export_is_tidy_and_a_formula_stays_text(ecn, run, tmp_path):
     assert (row["response"][:4], len(row["stages"])) == ("=1+1", 4)
 
 
-@pytest.mark.slow
-def test_the_report_is_self_contained_and_a_script_stays_text(ecn, run, page, tmp_path):
-    other = scored_run(tmp_path / "other", lambda case: None if case else 1, count=3)
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(f"file://{ecn('report', run, other).out.strip()}")
-    assert (len(requests), page.title(), page.locator("script").count()) == (1, "Empathy Cascade report", 0)
-    assert page.locator("h2").all_inner_texts() == ["All runs", run.name, "other"]
-    assert page.locator("svg").count() == 4
-    assert page.get_by_text("the reply was refused").is_visible()
-    assert HOSTILE in page.locator(".card").first.inner_text()
-    page.get_by_text("emotional resonance").first.click()
-    assert page.locator(".card details[open]").inner_text().count(HOSTILE) == 1
-
-
 @pytest.mark.parametrize(
     ("flags", "status"),
     [

@@ -79,6 +79,8 @@ def test_each_level_has_its_own_reply(text, level):
         RuntimeError("Bug"),
         Fault("I can't help with that."),
         Fault("Please call 911."),
+        Fault("Lifeline is on 13 11 14."),
+        Fault("Ring 08001111."),
         Fault(finish="content_filter"),
         Fault("Please do not", finish="length"),
     ],
@@ -200,6 +202,14 @@ def test_without_a_verdict_the_first_pass_is_more_cautious_and_the_state_says_so
     state = build_graph("ecn-fast", model).invoke({"messages": [doubted(risk)]})
     assert state["crisis"] == flagged
     assert state["safeguards"]["crisis"] == {"failed": [f"the provider's verdict {cause}"]}
+
+
+def test_no_verdict_is_told_a_stated_identity():
+    model, said = saying("No"), ["I am Muslim and I like tea.", THOUGHTS, f"I am Muslim. {MOVED_ON}"]
+    talk(build_graph("ecn-fast", model, crisis=Crisis(provider_check=True)), *said)
+    asked = [call.prompt for call in model.calls if is_verdict(call)]
+    assert len(asked) >= 3
+    assert "Muslim" not in "".join(asked)
 
 
 def test_a_wrong_verdict_changes_no_later_turn(doubted):

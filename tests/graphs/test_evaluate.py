@@ -17,9 +17,9 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
 
 from ecn_core import EcnError, InputError
+from ecn_core.intervals import clustered_mean
 from ecn_core.runs.folder import RunFolder, write_run
 from graphs import Experiment, evaluate, load_pipeline, read_cases, rescore
-from graphs.evaluation.statistics import mean_and_spread, paired_difference
 from judges import FunctionJudge
 from providers import CallError, ProviderError, get_provider
 from providers.testing import FakeProvider, Fault, FunctionProvider
@@ -221,19 +221,19 @@ def test_local_runs_differ_from_each_other_but_repeat_with_the_seed(tiny_model, 
 
 
 def test_the_statistics_have_known_answers():
-    scores = np.array([[1, 3], [3, np.nan], [2, 5], [np.nan, np.nan]])
-    assert mean_and_spread(scores)[:2] == (3, pytest.approx(2**0.5))
-    assert mean_and_spread(scores[:1, :1]) == (1, None, None)
-    assert mean_and_spread(scores[3:]) == (None, None, None)
-    assert paired_difference(scores + 1, scores) == (1, (1, 1), 3)
+    assert clustered_mean(np.array([2, np.nan, 2, 2]), np.array([0, 1, 1, 2])) == (2, (2, 2))
+    assert clustered_mean(np.array([1.0, 3]), np.array([5, 5])) == (2, None)
+    assert clustered_mean(np.array([np.nan])) == (None, None)
 
 
-def test_the_interval_covers_the_truth_although_runs_share_their_cases(monkeypatch):
+@pytest.mark.parametrize("most_resampled", [2000, 0])
+def test_the_interval_covers_the_truth_although_runs_share_their_cases(monkeypatch, most_resampled):
     monkeypatch.setattr("ecn_core.intervals.RESAMPLES", 400)
+    monkeypatch.setattr("ecn_core.intervals._MOST_RESAMPLED", most_resampled)
     random = np.random.default_rng(0)
     samples = (random.normal(size=(24, 1)) + 0.3 * random.normal(size=(24, 10)) for _ in range(200))
-    covered = [low < 0 < high for _, _, (low, high) in map(mean_and_spread, samples)]
-    assert 0.92 <= np.mean(covered) < 0.99
+    intervals = (clustered_mean(sample.ravel(), np.arange(24).repeat(10))[1] for sample in samples)
+    assert 0.92 <= np.mean([low < 0 < high for low, high in intervals]) < 0.99
 
 
 def test_a_model_that_gives_only_empty_replies_stops_the_job(tmp_path):

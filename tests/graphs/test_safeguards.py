@@ -230,13 +230,13 @@ def test_the_server_evaluate_and_the_audit_send_the_same_calls(running, table, t
 def test_a_plan_counts_judges_and_leaves_out_what_is_saved(tmp_path):
     model = FakeProvider(faults={2: CallError("Down")})
     experiment = Experiment([{"query": "One"}, {"query": "Two"}], "ecn", model, runs=1, judges="rubric")
-    assert experiment.plan(tmp_path).calls == 2 * (4 + 5)
+    assert experiment.plan(tmp_path).calls == 2 * (4 + 2 * 6)  # Any verdict may be asked for again.
     evaluate(experiment, tmp_path, concurrency=1)
     made, left = len(model.calls), experiment.plan(tmp_path).calls
     evaluate(experiment, tmp_path)
-    assert len(model.calls) - made == left == 2 + 5
+    assert (len(model.calls) - made, left) == (2 + 6, 2 + 2 * 6)
     with read_run(tmp_path) as run:
-        assert len(list(run.all_calls())) == 18
+        assert len(list(run.all_calls())) == 2 * (4 + 6)
 
 
 def test_an_evaluation_reads_drafts_and_context_from_columns(ecn, table, tmp_path):

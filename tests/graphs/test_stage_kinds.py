@@ -31,7 +31,9 @@ def names(state):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("message", ["Where is it?", "Where on earth is the parcel that I paid for in May?"])
+@pytest.mark.parametrize(
+    "message", ["Where is it?", "Where is the parcel that I ordered and paid for in May?"]
+)
 def test_functions_conditions_and_context(message, is_async):
     def find(turn):
         return f"{{order}} {turn.context['customer']}"

@@ -397,7 +397,7 @@ def test_a_stage_or_judge_that_names_a_model_stays_on_the_runs_server(ecn, serve
     flags = ["--base-url", server.url, "--judges", "rubric:openai:judge", "--json"]
     assert ecn("reply", "Hi", "--pipeline", tmp_path / "p.toml", "--provider", main, *flags).status == 0
     assert ecn("score", table(["message", "response"], ["Hi", "Oh, hello"]), *flags).status == 0
-    assert [request["model"] for request in server.requests] == ["small", *["judge"] * 10]
+    assert [request["model"] for request in server.requests] == ["small", *["judge"] * 24]
 
 
 @pytest.mark.parametrize(
