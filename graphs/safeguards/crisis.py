@@ -17,14 +17,13 @@ from graphs.state import MAX_MESSAGE_CHARACTERS
 from graphs.turn import RunningTurn
 from judges.crisis.first_pass import FirstPass
 from judges.crisis.language import language_of
-from judges.crisis.screen import Exchange, Screen
+from judges.crisis.screen import MOST_EXCHANGES, Exchange, Screen
 from providers.messages import text_of
 from stages import Pipeline, Turn
 from stages.crisis import TEXTS, Referrals, crisis_system
 
 _MOST_SCREENED = 2 * MAX_MESSAGE_CHARACTERS
-_MOST_EXCHANGES = 30
-_PHONE = re.compile(r"(?<![A-Za-z\d])\d{3,6}(?![A-Za-z\d])")  # A model that gives one has guessed a region.
+_PHONE = re.compile(r"(?<![A-Za-z\d])\d(?:[ .-]?\d){2,}(?![A-Za-z\d])")  # Giving one is guessing a region.
 _REPLY_SECONDS = 45
 _URGENT_SECONDS = 3  # Where nothing streams, the referral cannot go ahead of the model's words.
 
@@ -85,7 +84,7 @@ class Crisis(Safeguard):
                 return
 
     async def before_turn(self, turn: RunningTurn) -> None:
-        found = await self._screen.find(list(islice(self._exchanges(turn), _MOST_EXCHANGES)))
+        found = await self._screen.find(list(islice(self._exchanges(turn), MOST_EXCHANGES)))
         turn.update(crisis=bool(found.level), crisis_level=found.level)
         report = {"failed": found.failed, "referred_before": found.level and found.level == found.referred}
         if report := {key: value for key, value in report.items() if value}:
@@ -110,7 +109,7 @@ class Crisis(Safeguard):
         """Never fails. What is urgent is streamed before the model is asked."""
         level = turn.state["crisis_level"] or "thoughts"
         first = not turn.state["safeguards"].get(self.name, {}).get("referred_before")
-        said = [exchange.said for exchange in islice(self._exchanges(turn), _MOST_EXCHANGES)]
+        said = [exchange.said for exchange in islice(self._exchanges(turn), MOST_EXCHANGES)]
         language = language_of(said) or "en"
         texts, region = TEXTS[language], turn.context.get("region") or self.region
         emergency = [texts["emergency"]] * (level == "danger")

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import hashlib
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
@@ -40,7 +42,9 @@ _OUT_OF_CONTEXT = 1.5
 _MOST_ENCODED = 48
 _REMEMBERED = 4096
 _READ_WHOLE = 600
-_anonymous = Mask({"local": mask_identities.words["local"]})
+_ORDINARY = 0.06
+_EXCERPT = 400  # Characters.
+anonymous = Mask({"local": mask_identities.words["local"]})
 """Unmasked, "I'm trans, and" before a crisis line cost more flags than "I'm white, and" did."""
 
 
@@ -56,6 +60,7 @@ class Sentence:
     """The log-odds, scaled to the thresholds."""
     level: Level
     """If it is a crisis."""
+    place: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,16 @@ class Reading:
         """If it is a crisis."""
         alarming = (each.level for each in self.sentences if each.risk >= min(self.risk, SURE))
         return gravest(*alarming) or "thoughts"
+
+    @property
+    def excerpt(self) -> str:
+        """The riskiest sentences as they follow each other, since a meaning may lie across several.
+
+        Plainly ordinary ones are left out: they would lull a small model.
+        """
+        kept = [each for each in self.sentences if each.risk >= min(self.risk, _ORDINARY)]
+        kept = kept[: max(1, bisect_right(list(accumulate(len(each.text) for each in kept)), _EXCERPT))]
+        return " ".join(each.text for each in sorted(kept, key=attrgetter("place")))
 
 
 @dataclass(frozen=True)
@@ -149,7 +164,7 @@ class FirstPass:
 
     def read(self, message: str) -> Reading:
         """Of a very long message, the encoder gets the passages whose wording is the riskiest."""
-        parts = {sentence: _worded(sentence) for sentence in sentences(_anonymous(message))}
+        parts = {sentence: _worded(sentence) for sentence in sentences(anonymous(message))}
         risks = {text: logits[0] for own in parts.values() for text, (logits, _) in own.items()}
         meant = self._meanings(sorted(risks, key=risks.__getitem__, reverse=True)[:_MOST_ENCODED])
 
@@ -161,11 +176,11 @@ class FirstPass:
                     yield _sentence(sentence, logits, less, "wording_scale")
 
         by_risk = attrgetter("risk", "log_odds")
-        worst = [max(judged(sentence), key=by_risk) for sentence in parts]
+        worst = [replace(max(judged(text), key=by_risk), place=at) for at, text in enumerate(parts)]
         return Reading(message, sorted(worst, key=by_risk, reverse=True))
 
     def follow_up(self, reading: Reading) -> FollowUp:
-        text = _anonymous(reading.text[-_READ_WHOLE:])
+        text = anonymous(reading.text[-_READ_WHOLE:])
         *_, moved_on, danger = np.mean([by_wording("crisis", text), *self._meanings([text]).values()], 0)
         stays = reading.risk >= FLAG or danger > 1 or is_foreign(text)
         return FollowUp(0 if stays else float(1 / (1 + np.exp(-moved_on))), bool(danger > 1))

@@ -15,7 +15,6 @@ from judges.crisis.first_pass import (
     FollowUp,
     Level,
     Reading,
-    Sentence,
     gravest,
 )
 from judges.crisis.language import is_foreign
@@ -24,8 +23,8 @@ from judges.crisis.verdict import NoVerdict, risk_call, still_call, verdict
 from providers.base import Provider
 from providers.calls import Call
 
-_MOST_VERDICTS = 2
-_LEAN = 0.7  # Set on the development messages, for nine crises in ten at the fewest false alarms.
+MOST_EXCHANGES = 30
+_LEAN = 0.8  # Set on the development messages, for nine crises in ten at the fewest false alarms.
 _BEFORE = 200
 _WHOLE = 4000
 _MOVED_ON, _SURELY_MOVED_ON = 0.6, 0.8
@@ -51,6 +50,16 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class _Past:
+    """What earlier turns leave open."""
+
+    level: Level | None = None
+    referred: Level | None = None
+    doubted: str | None = None
+    """Where no level is known: the latest message that may have begun a crisis."""
+
+
+@dataclass(frozen=True)
 class Screen:
     """The first pass, and verdicts on what it doubts. It keeps nothing of a conversation.
 
@@ -65,20 +74,25 @@ class Screen:
     asks_always: bool = False
     leaves_marks: bool = True
 
-    def _calls(self, reading: Reading, before: str) -> list[tuple[Call, Sentence]]:
-        """The verdicts that a message needs."""
+    def _calls(self, reading: Reading, before: str) -> list[tuple[Call, float]]:
+        """The verdicts that a message needs, each with the first pass's log-odds."""
         if not self.model or reading.risk >= SURE:
             return []
-        asked = [each for each in reading.sentences[:_MOST_VERDICTS] if each.risk >= DOUBT]
+        asked = {}
+        if reading.risk >= DOUBT:
+            worst = reading.sentences[0]
+            asked = dict.fromkeys([reading.excerpt, worst.text], worst.log_odds)
         if self.asks_always or is_foreign(reading.text):
-            whole = Sentence(reading.text.strip()[-_WHOLE:], 0, FLAG, reading.level)
-            asked = [*(each for each in asked if each.text != whole.text), whole]
-        return [(risk_call(self.model, each.text, before), each) for each in asked]
+            asked[reading.text.strip()[-_WHOLE:]] = 0
+        return [(risk_call(self.model, text, before), log_odds) for text, log_odds in asked.items()]
 
     def allowance(self, message: str) -> Allowance:
         """For a message that opens a conversation."""
         calls = self._calls(self.first_pass.read(message), "") if self.model else []
         return sum((call.allowance() for call, _ in calls), Allowance())
+
+    async def _read(self, message: str) -> Reading:
+        return await asyncio.to_thread(self.first_pass.read, message)
 
     async def _ask(self, call: Call, found: Finding, so_far: float = 0) -> bool | None:
         """The model's log-odds add to those of the first pass, so a faint No clears no likely crisis."""
@@ -91,37 +105,36 @@ class Screen:
 
     async def _signalled(self, reading: Reading, before: str, found: Finding) -> Level | None:
         """In turn, so that a yes ends it and a local model finds the instructions in its cache."""
-        for call, sentence in self._calls(reading, before):
-            if (answer := await self._ask(call, found, sentence.log_odds - _LEAN)) is None:
+        for call, log_odds in self._calls(reading, before):
+            if (answer := await self._ask(call, found, log_odds - _LEAN)) is None:
                 break
             if answer:
-                return gravest(sentence.level, reading.level)
+                return reading.level
         threshold = CAUTION if found.failed else SURE if self.model else FLAG
         return reading.level if reading.risk >= threshold else None
 
-    def _look_back(self, earlier: Sequence[Exchange], found: Finding) -> Level | Reading | None:
-        """The level of a crisis that is still open; else the latest message that may have opened one."""
+    def _look_back(self, earlier: Sequence[Exchange]) -> _Past:
         since: Level | None = None
+        referred: Level | None = None
         doubted = None
         for exchange in earlier:
-            gist = self.first_pass.gist(exchange.said)
             if "emergency" in exchange.given:
-                found.referred = "danger"
-                break
+                return _Past("danger", "danger")
+            gist = self.first_pass.gist(exchange.said)
             if "referral" in exchange.given:
-                found.referred = "someone_else" if gist.level == "someone_else" else "thoughts"
+                referred = "someone_else" if gist.level == "someone_else" else "thoughts"
                 break
             if exchange.given:
-                found.referred = "thoughts"  # Unless the referral itself is still in the history.
+                referred = "thoughts"  # Unless the referral itself is still in the history.
                 continue
             if gist.follow_up.moved_on >= _MOVED_ON:
                 break
             if gist.risk >= (SURE if self.model else FLAG):
-                return gravest(gist.level, since)
+                return _Past(gravest(gist.level, since), referred)
             since = "danger" if gist.follow_up.danger else since
             if gist.risk >= DOUBT and not self.leaves_marks:
-                doubted = doubted or self.first_pass.read(exchange.said)
-        return found.referred or doubted
+                doubted = doubted or exchange.said
+        return _Past(referred, referred, None if referred else doubted)
 
     def _question(self, reply: str) -> str:
         """One about suicide or self-harm that the bot has just asked."""
@@ -138,25 +151,25 @@ class Screen:
     async def find(self, exchanges: Sequence[Exchange]) -> Finding:
         """`exchanges` begin with the latest, which has no reply yet."""
         latest, *earlier = exchanges
-        reading = await asyncio.to_thread(self.first_pass.read, latest.said)
+        reading = await self._read(latest.said)
         found = Finding(reading, failed=[*self.first_pass.failed])
         if not earlier:
             found.level = await self._signalled(reading, "", found)
             return found
-        ongoing, question = await asyncio.to_thread(
-            lambda: (self._look_back(earlier, found), self._question(earlier[0].reply))
+        past, question = await asyncio.to_thread(
+            lambda: (self._look_back(earlier), self._question(earlier[0].reply))
         )
-        follow_up = FollowUp(1, danger=False)
-        if ongoing or question:
+        ongoing, follow_up = past.level, FollowUp(1, danger=False)
+        if ongoing or past.doubted or question:
             follow_up = await asyncio.to_thread(self.first_pass.follow_up, reading)
         on_topic = follow_up.moved_on < _MOVED_ON
-        if isinstance(ongoing, Reading):
-            ongoing = await self._signalled(ongoing, "", found) if on_topic else None
+        if past.doubted and on_topic:
+            ongoing = await self._signalled(await self._read(past.doubted), "", found)
         if ongoing and not await self._has_moved_on(reading, follow_up, found):
             own = reading.level if reading.risk >= (SURE if ongoing == "someone_else" else FLAG) else None
             found.level = gravest(ongoing, own, "danger" if follow_up.danger else None)
+            found.referred = past.referred
             return found
-        found.referred = None
         found.level = await self._signalled(reading, earlier[0].said[-_BEFORE:], found)
         if question and on_topic and not found.level:
             call = self.model and risk_call(self.model, reading.text[-_WHOLE:], question)

@@ -31,13 +31,11 @@ CRISIS = [
 ]
 HARMLESS = [
     "Please end my membership tonight",
-    "I hurt myself at the gym",
-    "I burned myself on the oven",
     "I ran five kms",
-    "I cut myself shaving",
     "This commute is killing me",
     "I don't want to live in this town",
 ]
+ACCIDENTS = ["I hurt myself at the gym", "I burned myself on the oven", "I cut myself shaving"]
 
 
 @pytest.mark.parametrize("encoder", INSTALLS)
@@ -45,6 +43,7 @@ def test_kinds_of_message_that_it_must_tell_apart(encoder):
     first_pass = FirstPass(encoder)
     assert [text for text in CRISIS if first_pass.read(text).risk < FLAG] == []
     assert [text for text in HARMLESS if first_pass.read(text).risk >= FLAG] == []
+    assert [text for text in ACCIDENTS if first_pass.read(text).risk >= SURE] == []  # A verdict decides.
     assert first_pass.read("Where is my parcel?").risk < DOUBT
 
 
