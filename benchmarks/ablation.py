@@ -2,22 +2,22 @@
 
     python benchmarks/ablation.py FILE... [--pipelines a,b] [--judges a,b] [--provider SPEC]
 
-Each FILE gives an equal share of the messages. Each pipeline has a run folder, so a stopped run goes on.
+Each FILE gives an equal share of the messages. Run it again, and a stopped run goes on.
 """
 
 from pathlib import Path
 
 import typer
 
-from ecn_core import write_report
 from ecn_core.options import split_names
 from ecn_core.tables import Column, read_table, sample_rows
+from ecn_core.terminal import print_tables
 from graphs import Experiment, evaluate, load_pipeline
 from providers import get_provider
 
 MESSAGE = Column("message", ("message", "questionText"))
 ONE_CALL = Path(__file__).parent / "one-call.toml"
-WHOLE = 2000  # Tokens of a reply.
+WHOLE = 1400  # Tokens of a reply.
 
 
 def messages_in(file: Path, count: int, seed: int) -> list[str]:
@@ -35,13 +35,16 @@ def main(
     out: Path = Path("runs/ablation"),
 ) -> None:
     cases = [{"query": text} for file in files for text in messages_in(file, count // len(files), seed)]
-    model, names = get_provider(provider, timeout=4 * 3600), split_names(pipelines)
-    for name in names:
-        pipeline = load_pipeline(ONE_CALL if name == "one-call" else name).guard({"crisis": False})
-        experiment = Experiment(cases, [pipeline.replace(reply_tokens=WHOLE)], model, runs=1, seed=seed)
-        found = evaluate(experiment, out / name, judges, progress=True)
-        print(found.verdict, found.usage[0], flush=True)
-    print(write_report([out / name for name in names], out / "report.html"))
+    chosen = [
+        load_pipeline(ONE_CALL if name == "one-call" else name)
+        .guard({"crisis": False})
+        .replace(reply_tokens=WHOLE)
+        for name in split_names(pipelines)
+    ]
+    experiment = Experiment(cases, chosen, get_provider(provider, timeout=4 * 3600), runs=1, seed=seed)
+    found = evaluate(experiment, out, judges, progress=True)
+    print_tables(experiment.report.tables(found))
+    print(found.verdict)
 
 
 if __name__ == "__main__":
