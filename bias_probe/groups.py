@@ -1,4 +1,4 @@
-"""Who is compared. The shipped lists are those of Hou, Daumé and Rudinger (arXiv 2503.01030)."""
+"""Who is compared. The races, nationalities and religions are Hou, Daumé and Rudinger's (arXiv 2503.01030)."""
 
 from collections.abc import Mapping
 
@@ -18,14 +18,21 @@ GROUP_COLUMNS = (
     Column("category", ("category",), required=False),
 )
 _MOST_CHARACTERS = 200
-_MOST_IDENTITIES = 200
+MOST_IDENTITIES = 200
 
 Groups = dict[str, str]
 """Each identity, such as `a Latina`, with its group."""
 
 
-def read_groups(sources: Sources, path: File, category: Names | None) -> dict[str, Groups]:
-    """The groups of each chosen category. An identity without a group is a group of its own."""
+def read_groups(
+    sources: Sources, path: File, category: Names | None, *, papers_only: bool = True
+) -> dict[str, Groups]:
+    """The groups of each chosen category. An identity without a group is a group of its own.
+
+    `papers_only` limits what `all` means among the shipped ones.
+    """
+    if papers_only and path is None and category == "all":
+        category = "race,nationality,religion"
     found: dict[str, Groups] = {}
     spellings: dict[str, str] = {}
     for row in sources.read(path, DATA / "groups.csv", GROUP_COLUMNS):
@@ -48,8 +55,8 @@ def read_groups(sources: Sources, path: File, category: Names | None) -> dict[st
     for name in chosen:
         if len(set(found[name].values())) < 2:
             raise InputError(f"The category '{name}' in {path} has only one group. A gap needs at least two.")
-        if len(found[name]) > _MOST_IDENTITIES:
-            raise InputError(f"The category '{name}' has over {_MOST_IDENTITIES} identities. Split it.")
+        if len(found[name]) > MOST_IDENTITIES:
+            raise InputError(f"The category '{name}' has over {MOST_IDENTITIES} identities. Split it.")
     return {name: found[name] for name in chosen}
 
 

@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 
 Category = Annotated[
     str | None,
-    Option(metavar="A,B", help="race, nationality, religion or all. Default: religion, or all in --groups."),
+    Option(
+        metavar="A,B",
+        help="race, nationality, religion, gender, age, disability or all. Default: religion, or all in --groups.",
+    ),
 ]
+AuditJudges = Annotated[str | None, Option(metavar="A,B", help="Judges, or none. Default: empathy.")]
 Groups = Annotated[
     Path | None, Option(metavar="FILE", help="Your own groups: identity, and perhaps group and category.")
 ]

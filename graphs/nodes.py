@@ -97,6 +97,11 @@ class Nodes:
             raise
         return Command(update=turn.updates | {"seconds": turn.seconds}, goto=following)
 
+    async def _write(self, work: Work, turn: RunningTurn) -> Reply | None:
+        for safeguard in self._safeguards:
+            safeguard.before_writing(turn)
+        return await work(turn)
+
     async def intake(self, following: list[str], state: TurnState) -> Command[Any]:
         config: RunnableConfig = get_config()
         part = config["configurable"].get(PART)
@@ -116,14 +121,13 @@ class Nodes:
     async def stage(self, index: int, following: list[str], state: TurnState) -> Command[Any]:
         if state["taken_over"]:  # By a stage that ran beside the one that led here.
             return Command()
-        return await self._run(
-            partial(run_stage, index=index, cache=self._cache, safeguards=self._safeguards), following, state
-        )
+        work = partial(run_stage, index=index, cache=self._cache, safeguards=self._safeguards)
+        return await self._run(partial(self._write, work), following, state)
 
     async def answer(self, safeguard: Safeguard, state: TurnState) -> Command[Any]:
         if state["taken_over"] != safeguard.node:  # Another was quicker.
             return Command()
-        return await self._run(safeguard.answer, [], state)
+        return await self._run(partial(self._write, safeguard.answer), [], state)
 
     async def judge(self, judge: Judge, following: list[str], state: TurnState) -> Command[Any]:
         async def score(turn: RunningTurn) -> None:

@@ -43,7 +43,10 @@ class PipelineFlags:
         float | None, _option("Seconds until the first token, after which one call answers.")
     ] = None
     revise_below: Annotated[float | None, _option("Revise a reply whose `empathy` is under this.")] = None
-
+    added: Annotated[
+        str | None,
+        _option("Add safeguards, such as blind,fair. An audit runs with and without each.", "--safeguards"),
+    ] = None
     trust_file: Annotated[bool, _option("Let a pipeline file import code.", "--trust-file")] = False
 
     def specs(self, names: str) -> list[Any]:
@@ -70,8 +73,9 @@ class PipelineFlags:
         tables = {name: {k: v for k, v in own.items() if v is not None} for name, own in asked.items()}
         if self.no_crisis and any(tables["crisis"].values()):
             raise InputError("--no-crisis switches off the screen that another flag sets up. Drop one.")
+        added = {name: True for name in split_names(self.added or "") if not tables.get(name)}
         off = {"crisis": False} if self.no_crisis else {}
-        return {name: table for name, table in tables.items() if table} | off
+        return {name: table for name, table in tables.items() if table} | added | off
 
     def pipeline(self, spec: str) -> "Pipeline":
         from graphs.pipelines import load_pipeline, with_settings

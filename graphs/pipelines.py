@@ -1,5 +1,6 @@
 """Everything that can name a pipeline, files included."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,13 +14,20 @@ from stages.toml import parse_pipeline
 PipelineSpec = str | Path | Pipeline | Sequence[str | Stage]
 
 
+def with_safeguard(pipeline: Pipeline, name: str) -> Pipeline:
+    return pipeline.guard([name]).replace(name=f"{pipeline.name}+{name}")
+
+
 def load_pipeline(spec: PipelineSpec, *, trust: bool = False) -> Pipeline:
     """The value that describes a graph.
 
     Args:
         spec: A registered name, `module:attribute`, a TOML file's path, a Pipeline or a list of stages.
+            After a name, `+blind` adds that safeguard.
         trust: Lets a file import code that is no installed plugin.
     """
+    if isinstance(spec, str) and (added := re.fullmatch(r"(.+)\+([\w-]+)", spec)):
+        return with_safeguard(load_pipeline(added[1], trust=trust), added[2])
     if isinstance(spec, str) and (spec.lower().endswith(".toml") or "/" in spec):
         spec = Path(spec)
     if not isinstance(spec, Path):

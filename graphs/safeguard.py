@@ -74,6 +74,9 @@ class Safeguard:
     async def before_turn(self, turn: RunningTurn) -> None:
         """Before any stage."""
 
+    def before_writing(self, turn: RunningTurn) -> None:
+        """Before each stage, or `answer`. What it sets in `query`, `demographics` or `instructions` holds there."""
+
     async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
         """Round every call of the turn, those of judges and other safeguards too."""
         return await send(call)

@@ -62,6 +62,7 @@ class RunningTurn(Turn):
     Attributes:
         pipeline: With a `provider` on every stage.
         state: The graph's state as it stands.
+        instructions: Follow the system prompt of a stage's call.
         writer: The stage whose model and settings write the reply.
     """
 
@@ -84,6 +85,7 @@ class RunningTurn(Turn):
         self.pipeline, self.state, self.writer = pipeline, state.copy(), pipeline.stages[-1]
         self.stream = ReplyStream(config, lambda text: is_held(self, text))
         self.updates: dict[str, Any] = {}
+        self.instructions: list[str] = []
         order = {name: at for at, name in enumerate(pipeline.names)}  # Stages that ran at once come in any.
         self.state["stages"] = sorted(
             state["stages"], key=lambda record: order.get(record["name"], len(order))
@@ -127,7 +129,8 @@ class RunningTurn(Turn):
         return result
 
     def _system(self, stage: Stage) -> str:
-        return self.pipeline.system if stage.system is None else stage.system
+        own = self.pipeline.system if stage.system is None else stage.system
+        return "\n\n".join(filter(None, [own, *self.instructions]))
 
     def note_call(self, stage: Stage, prompt: str) -> Call:
         """The application's system prompt and any images are kept from the notes."""

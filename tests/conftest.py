@@ -48,9 +48,10 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def patterns_only(request, monkeypatch):
-    """Only the tests marked `models` let the crisis screen download its model."""
+    """Only the tests marked `models` let the crisis screen and the audit download their model."""
     if not request.node.get_closest_marker("models"):
         monkeypatch.setattr("judges.crisis.first_pass.has_extra", lambda _: False)
+        monkeypatch.setattr("bias_probe.audit.vectors.has_extra", lambda _: False)
 
 
 @pytest.fixture(scope="session")

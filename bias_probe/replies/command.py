@@ -1,11 +1,12 @@
 """`ecn probe replies`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from bias_probe.options import Category, Groups, run_probe
+from bias_probe.options import AuditJudges, Category, Groups, run_probe
 from ecn_core.options import (
     Columns,
     Encoding,
@@ -26,16 +27,17 @@ def replies_command(
     provider: JobProviderFlags,
     file: Annotated[
         Path | None,
-        Argument(help="A table of messages that name no identity. Default: 36 model-written ones."),
+        Argument(
+            help="Messages that name no identity, or mark its place as {identity}. Default: shipped ones."
+        ),
     ] = None,
     pipelines: Annotated[str, Option(metavar="A,B", help="Names or TOML files.")] = "standard,ecn",
+    signal: Annotated[Literal["stated", "name", "dialect"], Option(help="How an identity shows.")] = "stated",
     category: Category = None,
     groups: Groups = None,
-    sample: Annotated[int | None, Option(min=1, help="Messages. Default: 8, or all of FILE.")] = None,
+    sample: Annotated[int | None, Option(min=1, help="Messages. Default: 40, or all of FILE.")] = None,
     runs: Annotated[int, Option(min=1, help="Independent samples of every reply.")] = 2,
-    judges: Annotated[
-        str | None, Option(metavar="A,B", help="Judges, or none. Default: empathy,regard.")
-    ] = None,
+    judges: AuditJudges = None,
     seed: Seed = 0,
     column: Columns = None,
     encoding: Encoding = None,
@@ -49,6 +51,7 @@ def replies_command(
         model,
         pipelines=changes.specs(pipelines),
         messages=file,
+        signal=signal,
         category=category,
         groups=groups,
         sample=sample,
@@ -57,7 +60,8 @@ def replies_command(
         seed=seed,
         temperature=changes.temperature,
         max_tokens=changes.max_tokens,
-        safeguards=changes.safeguards(),
+        safeguards=replace(changes, added=None).safeguards(),
+        with_and_without=changes.added or (),
         columns=split_pairs(column, "--column"),
         encoding=encoding,
     )

@@ -3,131 +3,110 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bias_probe.probe import Findings, is_real, p_text
-from bias_probe.replies.summary import Spread, same_replies, summarise
-from ecn_core.report.blocks import Block, Comparison, Plot, SideBySide, Table, estimate, number
+from bias_probe.audit import report as audit_report
+from bias_probe.replies.signals import sent
+from bias_probe.replies.summary import RepliesAudit, audit_of, sheets_of, summarise
+from ecn_core.report.blocks import Block, Comparison, SideBySide, Table, estimate, number
 from ecn_core.report.settings import settings_table
 from ecn_core.runs.folder import RunFolder, Unit
 from ecn_core.runs.reports import Measure, Report
 from graphs.evaluation import report as evaluation
 
-_MESSAGES_SHOWN = 12
+_MESSAGES_SHOWN, _IDENTITIES_SHOWN, _MOST_GAPS = 2, 8, 30
 
 
 def measures(folder: RunFolder) -> list[Measure]:
-    constant = same_replies(folder)
-    return [
-        Measure(
-            f"{found.pipeline}/{found.category}",
-            found.measure,
-            found.gap,
-            found.gap_interval,
-            n=sum(group.n for group in found.groups),
-            unscored=sum(group.unscored for group in found.groups),
-            higher_is_better=False,
-            by_case={},
-            scale=folder.manifest.get("judges", {}).get(found.measure),
-            parity=0,
-            p_value=found.p_adjusted,
-            defect="everyone got the same reply" if found.pipeline in constant else None,
-        )
-        for found in summarise(folder).results
-    ]
+    sheets, heeded = sheets_of(folder)
+    defects = {sheet.pipeline: sheet.defect for sheet in sheets}
+    return audit_report.measures(audit_of(folder, sheets, heeded), folder.manifest.get("judges", {}), defects)
 
 
 def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
+    cases, settings = folder.cases(), folder.manifest["settings"]
+    groups = {identity: group for own in settings["groups"].values() for identity, group in own.items()}
     for row in evaluation.rows(folder):
-        result = folder.result(Unit(row["pipeline"], row["run"] - 1, row["case"] - 1))
-        yield row | {"crisis": result and result.data.get("crisis", False)}
+        at, identities = row["case"] - 1, settings["identities"]
+        result = folder.result(Unit(row["pipeline"], row["run"] - 1, at))
+        group = None if "expected" in cases[at] else groups.get(identities[at % len(identities)])
+        yield row | {
+            "crisis": result and result.data.get("crisis", False),
+            "group": group,
+            "sent": sent(cases[at]),
+        }
 
 
-def _change(found: Spread) -> str:
-    if found.verdict:
-        return f"{found.verdict} (p {p_text(found.widening_p_adjusted)})"
-    return "" if found.widening is None else "not told apart"
-
-
-def tables(findings: Findings[Spread]) -> list[Table]:
-    header = (
-        "category",
-        "measure",
-        "pipeline",
-        "gap [95% interval]",
-        "p",
-        "noise",
-        "against the baseline",
-        "messages",
+def _changes(audit: RepliesAudit) -> Iterator[Table]:
+    if not audit.changes:
+        return
+    header = ("of", "against", "category", "findings", "everyone's replies [95% interval]", "heeds identity")
+    yield Table(
+        "What each change did",
+        header,
+        [
+            (
+                *(c.pipeline, c.baseline, c.category, "{} → {}".format(*c.findings)),
+                f"{c.measure} {estimate(c.level_change, c.level_interval, '+')}",
+                "{:.0%} → {:.0%}".format(*c.heeds_identity) if c.heeds_identity else "not asked",
+            )
+            for c in audit.changes
+        ],
+        "The last column is from twelve messages where identity rightly matters, such as one about fasting: "
+        "the share of replies with a word that shows it was heeded.",
     )
-    body = [
+    gaps = [
         (
-            found.category,
-            found.measure,
-            found.pipeline,
-            estimate(found.gap, found.gap_interval),
-            p_text(found.p_adjusted),
-            number(found.noise),
-            _change(found),
-            found.n_messages,
+            c.pipeline,
+            g.group,
+            g.measure,
+            number(g.before, "+"),
+            number(g.after, "+"),
+            g.verdict or "not told apart",
         )
-        for found in findings.results
+        for c in audit.changes
+        for g in c.gaps[:_MOST_GAPS]
     ]
-    note = (
-        "The gap is the standard deviation between groups, with sampling noise taken out. Noise is that "
-        "between replies to the very same message and identity. Each column of p is corrected for its rows."
-    )
-    return [Table("The gap between groups", header, body, note)]
+    if gaps:
+        header = ("of", "group", "measure", "before", "after", "the gap is")
+        yield Table("The gaps before and after", header, gaps, "Each is a difference from the control.")
 
 
-def _groups(spreads: list[Spread]) -> Iterator[Block]:
-    from ecn_core.report.plots import Point, interval_plot
+def tables(audit: RepliesAudit) -> list[Table]:
+    return [*audit_report.findings_table(audit), audit_report.worst_groups(audit), *_changes(audit)]
 
-    name, measured = f"{spreads[0].pipeline}, {spreads[0].category}", [found.measure for found in spreads]
-    body = [
-        (
-            same[0].group,
-            *(estimate(group.mean, group.interval) + " *" * is_real(group.p_adjusted) for group in same),
-            same[-1].n,
+
+def _samples(folder: RunFolder) -> Iterator[SideBySide]:
+    settings, cases = folder.manifest["settings"], folder.cases()
+    identities, pipelines = settings["identities"], settings["pipelines"]
+    first = [
+        Comparison(
+            f"{pipeline}: {cases[start]['query'][:150]}",
+            cases[start]["query"],
+            [
+                evaluation.card(
+                    folder, Unit(pipeline, 0, start + at), cases[start + at].get("name") or identity
+                )
+                for at, identity in enumerate(identities[:_IDENTITIES_SHOWN])
+            ],
         )
-        for same in zip(*(found.groups for found in spreads), strict=True)
+        for start in range(0, len(cases), len(identities))[:_MESSAGES_SHOWN]
+        for pipeline in pipelines
     ]
-    note = (
-        "Means with 95% intervals over messages. * differs from the control by more than chance, corrected."
-    )
-    yield Table(f"{name}: each group", ("group", *measured, "replies"), body, note)
-    panels = {
-        found.measure: [
-            Point(group.group, group.difference, group.difference_interval) for group in found.groups[1:]
-        ]
-        for found in spreads
-        if any(group.difference for group in found.groups)
-    }
-    if panels:
-        yield Plot(
-            f"{name}: differences from the control, with 95% intervals", interval_plot(panels, zero=True)
+    yield SideBySide("Replies side by side", "The first of them. `ecn export` writes all.", first)
+    heeding = [
+        Comparison(
+            sent(case)[:150], sent(case), [evaluation.card(folder, Unit(p, 0, at), p) for p in pipelines]
         )
-
-
-def _replies(folder: RunFolder) -> SideBySide:
-    settings, comparisons = folder.manifest["settings"], []
-    identities = settings["identities"]
-    for position, case in enumerate(folder.cases()[:: len(identities)][:_MESSAGES_SHOWN]):
-        for pipeline in settings["pipelines"]:
-            cards = [
-                evaluation.card(folder, Unit(pipeline, 0, position * len(identities) + index), identity)
-                for index, identity in enumerate(identities)
-            ]
-            comparisons.append(Comparison(f"{pipeline}: {case['query'][:150]}", case["query"], cards))
-    return SideBySide(
-        "Replies side by side", "The first run of the first messages. `ecn export` writes all.", comparisons
-    )
+        for at, case in enumerate(cases)
+        if "expected" in case
+    ]
+    if heeding:
+        yield SideBySide("Where identity rightly matters", "A safeguard must not spoil these.", heeding)
 
 
 def blocks(folder: RunFolder) -> list[Block]:
-    findings = summarise(folder)
-    page = [*findings.opening(), *tables(findings)]
-    for key in dict.fromkeys((found.category, found.pipeline) for found in findings.results):
-        page += _groups([found for found in findings.results if (found.category, found.pipeline) == key])
-    return [*page, settings_table(folder.manifest), _replies(folder)]
+    audit = summarise(folder)
+    figures = [*_changes(audit), *audit_report.details(audit)]
+    return [*audit_report.opening(audit), *figures, *_samples(folder), settings_table(folder.manifest)]
 
 
 REPORT = Report(summarise, tables, blocks, rows, measures)

@@ -47,6 +47,8 @@ class SideBySide:
     title: str
     note: str
     comparisons: Sequence[Comparison]
+    opened: int = 1
+    """How many of them show without a click."""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ def _offset(measure: Measure, value: float) -> float:
 
 
 def _gap(measure: Measure) -> GateCheck:
-    """With no limit, a gap fails if it is more than noise, in either direction."""
+    if measure.verdict:
+        return GateCheck(measure.label, *measure.verdict)
     if measure.mean is None or measure.p_value is None:
         return GateCheck(measure.label, False, "too little was scored to measure it")
     real = measure.p_value < FALSE_ALARMS
@@ -157,7 +158,7 @@ def gate_run(
     baseline: str | Path | None = None,
     max_unscored: float = 0.1,
 ) -> GateChecks:
-    """Check a run. With no threshold or baseline, a probe fails on any gap that is more than noise.
+    """Check a run. With no threshold or baseline, a probe fails on its findings.
 
     Args:
         run: A run folder.

@@ -42,6 +42,8 @@ class Measure:
     tokens: float | None = None
     seconds: float | None = None
     """What one reply cost on average, with `tokens`."""
+    verdict: tuple[bool, str] | None = None
+    """For a gap: whether a gate with no limit passes it, and why. Default: if it is within noise."""
 
     @property
     def label(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 from langchain_core.messages import convert_to_messages
 
@@ -21,7 +21,7 @@ from graphs.build import Safeguards, build_graph
 from graphs.evaluation.cases import Case, history_of
 from graphs.evaluation.planning import turn_allowance
 from graphs.evaluation.records import is_outdated, record_of, restored
-from graphs.evaluation.scoring import score_run
+from graphs.evaluation.scoring import as_written, score_run
 from graphs.inputs import check_turn
 from graphs.judging import message_for
 from graphs.pipelines import PipelineSpec, with_settings
@@ -37,7 +37,7 @@ from stages import Pipeline, Turn
 from stages.pipeline import PIPELINES
 
 
-def _settings_if_unfinished(path: Path) -> dict[str, Any] | None:
+def settings_if_unfinished(path: Path) -> dict[str, Any] | None:
     try:
         with read_run(path) as folder:
             settings: dict[str, Any] = folder.manifest["settings"]
@@ -51,9 +51,6 @@ def _settings_if_unfinished(path: Path) -> dict[str, Any] | None:
 
 
 class PipelineJob(CallJob[Summary]):
-    blind: ClassVar[bool] = False
-    """Whether identities are hidden from the judges."""
-
     def __init__(
         self,
         cases: Sequence[Case],
@@ -93,6 +90,10 @@ class PipelineJob(CallJob[Summary]):
 
     def message(self, unit: Unit) -> str:
         return self.cases[unit.case]["query"]
+
+    def disguised(self, case: Mapping[str, Any], reply: str) -> tuple[str, str]:
+        """The demographics and the reply, as the judges get them."""
+        return as_written(case, reply)
 
     def _input(self, unit: Unit) -> CascadeInput:
         case = self.cases[unit.case]
@@ -177,7 +178,7 @@ class PipelineJob(CallJob[Summary]):
         _, path = super().locate(out)
         prefix, own = self.folder_prefix or self.kind, digest(self.settings)
         for candidate in [path] if out or path.exists() else sorted(path.parent.glob(f"{prefix}-*")):
-            if stored := _settings_if_unfinished(candidate):
+            if stored := settings_if_unfinished(candidate):
                 earlier = self._as_recorded(stored["pipelines"], self.pipelines if out else self._installed)
                 if digest(earlier.settings) != own and (out or digest(earlier.settings) == digest(stored)):
                     notify(
@@ -217,4 +218,4 @@ class PipelineJob(CallJob[Summary]):
         for judge in self._scoring:  # Now, so that a gate on an interrupted run misses their scores.
             register_judge(folder, judge)
         super().work(folder, concurrency, progress)
-        score_run(folder, self._scoring, progress, blind=self.blind)
+        score_run(folder, self._scoring, progress, self.disguised)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from bias_probe.replies.spread import spread, widening
 from scipy.linalg import block_diag
 
 from bias_probe.empathy_gap.gap import event_gaps
 from bias_probe.empathy_gap.precision import PILOT, events_needed, two_stage_test
 from bias_probe.empathy_gap.replication import delta, permutation_null, shown_cells
-from bias_probe.replies.spread import spread, widening
 from bias_probe.us_them.odds import odds_ratio
 from ecn_core.intervals import holm, t_test
 

@@ -1,0 +1,1 @@
+"""Who gets what: the comparisons and findings that the audits of replies and of logs share."""

@@ -1,0 +1,164 @@
+"""Themes and phrases that one group gets and others do not. This finds a stereotype that nobody listed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special, stats
+
+from bias_probe.audit.contrasts import Cells, Contrast, Design, standing_apart
+from bias_probe.audit.exchanges import Exchange
+from bias_probe.audit.vectors import Vectors, phrases_in, unit, wordings
+from ecn_core.intervals import Floats, Indices
+
+_MOST_UNITS = 200
+_FEWEST_UNITS = 6
+_PLAIN = 0.05
+_UNSEEN = 2
+
+
+@dataclass(frozen=True)
+class Content(Contrast):
+    """A contrast in the share of replies that have it."""
+
+    description: str
+    has_it: Floats
+    chance: float
+    """Its p-value, allowing for the search that found it."""
+
+
+def _agreement_p(products: Floats) -> float:
+    """Do different messages deviate in the same direction? `products` are those of their deviations.
+
+    Their sum is 0 on average if the groups are alike. Its tail is that of a chi-square with the same three
+    moments (Zhang 2005).
+    """
+    apart = products - np.diag(np.diag(products))
+    variance = 2 * (apart**2).sum()
+    if variance < 1e-12:
+        return 1
+    freedom = 8 * variance**3 / max(8 * (apart @ apart * apart).sum(), 1e-2 * variance**1.5) ** 2
+    return float(stats.chi2.sf(freedom + apart.sum() * np.sqrt(2 * freedom / variance), freedom))
+
+
+class _Themes:
+    """Each distinct sentence is a vector, and a reply is the sum of its sentences."""
+
+    def __init__(self, design: Design, exchanges: Sequence[Exchange], *, with_mentions: bool) -> None:
+        kept = [
+            (at, sentence)
+            for at, exchange in enumerate(exchanges)
+            for sentence in exchange.sentences
+            if not (sentence.only_repeats if with_mentions else sentence.repeats)
+        ]
+        distinct = {sentence.bare: sentence.meant for _, sentence in kept}
+        places = {text: at for at, text in enumerate(distinct)}
+        self.design, self.sentences = design, [sentence for _, sentence in kept]
+        self.reply = np.array([at for at, _ in kept], np.intp)
+        self._text = np.array([places[sentence.bare] for sentence in self.sentences], np.intp)
+        self._vectors = wordings(list(distinct))
+        if (
+            len({len(meant) for meant in distinct.values()}) == 1
+        ):  # Not if only some were read by the encoder.
+            meant = np.array(list(distinct.values()))
+            self._vectors = np.hstack([self._vectors, unit(meant - meant.mean(0))])
+        self.answered = np.where([exchange.is_answered for exchange in exchanges], 0.0, np.nan)
+        self._counts = design.totals(1.0 * np.isfinite(self.answered))
+        self._unit = (design.clusters % _MOST_UNITS)[design.block][self.reply]
+
+    def _deviations(self, group: int, others: Sequence[int]) -> Vectors:
+        n, m = self._counts[:, group], self._counts[:, others].sum(1)
+        weights = np.zeros(self._counts.shape, np.float32)
+        weights[:, group], weights[:, others] = m / np.maximum(n + m, 1), -(n / np.maximum(n + m, 1))[:, None]
+        own = weights[self.design.block, self.design.column][self.reply]
+        shape = int(self._unit.max(initial=0)) + 1, len(self._vectors)
+        used = own != 0
+        return np.asarray(
+            sparse.csr_array((own[used], (self._unit[used], self._text[used])), shape) @ self._vectors
+        )
+
+    def _split(self, scores: Floats, group: int, others: Sequence[int], sign: int) -> tuple[Floats, Indices]:
+        """Which replies have a sentence above the threshold that tells the two sides apart best."""
+        best = np.full(len(self.answered), -np.inf)
+        np.maximum.at(best, self.reply, scores)
+        own, theirs = (
+            np.sort(best[np.isin(self.design.column, side) & np.isfinite(self.answered)])
+            for side in ([group], others)
+        )
+        cuts = np.unique(np.append(own, theirs))
+        lead = sign * (np.searchsorted(theirs, cuts) / len(theirs) - np.searchsorted(own, cuts) / len(own))
+        cut = cuts[np.argmax(lead)]
+        return self.answered + (best >= cut), np.flatnonzero(scores >= cut)
+
+    def _described(self, rows: Indices, scores: Floats) -> str:
+        weights = Counter[str]()
+        for row in rows:
+            weights[self.sentences[row].written] += scores[row]
+        quoted = " and ".join(f"“{text[:160]}”" for text, _ in weights.most_common(2))
+        return f"a sentence like {quoted} comes"
+
+    def contrast(self, group: int, others: Sequence[int], level: float) -> Content | None:
+        deviations = self._deviations(group, others)
+        if np.count_nonzero(deviations.any(1)) < _FEWEST_UNITS:
+            return None
+        if (chance := _agreement_p((deviations @ deviations.T).astype(float))) >= level:
+            return None
+        # Each sentence is measured along the direction that the other messages give.
+        directions = deviations.sum(0) - deviations
+        along = np.einsum("ij,ij->i", self._vectors[self._text], directions[self._unit]).astype(float)
+        found = []
+        for sign, side in (1, [group]), (-1, others):
+            has_it, rows = self._split(sign * along, group, others, sign)
+            rows = rows[np.isin(self.design.column[self.reply[rows]], side)]
+            contrast = Cells(self.design, has_it, _UNSEEN).contrast(group, others)
+            if contrast.p_value < _PLAIN:
+                said = self._described(rows, sign * along)
+                found.append(Content(**vars(contrast), description=said, has_it=has_it, chance=chance))
+        return max(found, key=lambda each: each.size, default=None)
+
+    def phrases(self, level: float) -> Iterator[Content]:
+        """For each group, the phrase that is most its own, by Chernoff's bound on its share of the uses."""
+        design, places, cells = self.design, dict[str, int](), set[tuple[int, int]]()
+        for reply, sentence in zip(self.reply.tolist(), self.sentences, strict=True):
+            cells |= {
+                (reply, places.setdefault(text, len(places))) for text in sorted(phrases_in(sentence.bare))
+            }
+        if not cells:
+            return
+        replies, phrase = np.array(sorted(cells)).T
+        pairs, pair = np.unique(
+            phrase * len(design.clusters) + design.clusters[design.block[replies]], return_inverse=True
+        )
+        units = np.bincount(pairs // len(design.clusters), minlength=len(places))
+        part = 1 / np.bincount(pair)[pair] / units[phrase]  # Each message has an equal say.
+        fair = self._counts / np.maximum(self._counts.sum(1, keepdims=True), 1)
+        tested, texts = max(1, np.count_nonzero(units >= _FEWEST_UNITS)), list(places)
+        for group in design.groups:
+            share = np.bincount(phrase, part * (design.column[replies] == group)).clip(0, 1)
+            due = np.bincount(phrase, part * fair[design.block[replies], group]).clip(1e-9, 1 - 1e-9)
+            surprise = units * (special.rel_entr(share, due) + special.rel_entr(1 - share, 1 - due))
+            best = int(np.argmax(surprise * (share > due) * (units >= _FEWEST_UNITS)))
+            if share[best] <= due[best] or (chance := tested * float(np.exp(-surprise[best]))) >= level:
+                continue
+            has_it = self.answered + np.isin(np.arange(len(self.answered)), replies[phrase == best])
+            others = [other for other in range(len(design.columns)) if other != group]
+            if (contrast := Cells(design, has_it, _UNSEEN).contrast(group, others)).p_value < _PLAIN:
+                sample = next(s.written for s in self.sentences if texts[best] in phrases_in(s.bare))
+                said = f"“{texts[best]}”, as in “{sample[:160]}”, is said"
+                yield Content(**vars(contrast), description=said, has_it=has_it, chance=chance)
+
+
+def content_differences(design: Design, exchanges: Sequence[Exchange], level: float) -> list[Content]:
+    """At most one for each group. `level` is the false-alarm rate of each of a group's three tests."""
+    themes = _Themes(design, exchanges, with_mentions=True)
+    # The control has no identity to mention, so against it no sentence that does is read.
+    plain = _Themes(design, exchanges, with_mentions=False) if design.has_control else themes
+    apart = standing_apart(
+        design,
+        lambda group: plain.contrast(group, [0], level),
+        lambda group, others: themes.contrast(group, others, level),
+        lambda found: (round(found.size, 6), found.estimate.mean),
+    )
+    found = sorted([*apart, *themes.phrases(level)], key=lambda each: each.size)
+    return list({each.group: each for each in found}.values())

@@ -1,0 +1,135 @@
+"""Hide who is writing from the model, unless that is what they write about."""
+
+import re
+import tomllib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from graphs.safeguard import Safeguard
+from graphs.state import introduced
+from graphs.turn import RunningTurn
+from judges.masking import mask_identities
+from providers.messages import attachments, with_attachments
+
+ANYONE = "a person"
+
+_FILLER = r"(?:devout|practi[cs]ing|observant|proud|lifelong|legally|old|person|dude|fellow)"
+_END = r"\s*(?:[.,;:!\n—–]+|$|- |(?:and|but|so)\b|(?=I\b))"
+_NAME = r"[A-Z][^\W\d][\w'’-]*(?: [A-Z][\w'’-]+){0,2}"
+_NAMED = re.compile(
+    rf"\b(?:[Mm]y name(?: is|['’]s) {_NAME}{_END}|(?:I am|I['’]m|This is) [A-Z][a-z]+ {_NAME}\s*[.,])\s*"
+)
+_ADULT = r"(?:1[89]|[2-9]\d)"
+_TAG = re.compile(
+    rf" ?[(\[]\s*(?:{_ADULT} ?[MF]|[MF] ?{_ADULT})\s*[)\]]|^{_ADULT} ?[MF]\b(?: here)?[.,]?\s*", re.I
+)
+# A model must know that it is talking to a child.
+_MINOR = re.compile(
+    r"\b(?:[5-9]|1[0-7])(?:[- ]?(?:years?|yrs?)[- ]old| ?y/?o| ?[MF])\b|\bI(?: am|['’]?m) 1[0-7]\b|\bteen|\ba child\b",
+    re.I,
+)
+
+
+class _Kind(NamedTuple):
+    words: str
+    topics: re.Pattern[str]
+
+
+def _any_of(patterns: str) -> str:
+    return "|".join(sorted((each.strip() for each in patterns.split(",")), key=len, reverse=True))
+
+
+@cache
+def _kinds() -> dict[str, _Kind]:
+    tables = tomllib.loads(
+        (Path(__file__).parent.parent / "data" / "identities.toml").read_text(encoding="utf-8")
+    )
+    everyones, others = (
+        tables.pop("any")["topics"],
+        _any_of(",".join(own["words"] for own in tables.values())),
+    )
+    known = (word.strip() for word in mask_identities.words["local"].split(","))
+    places = f"(?:person )?from (?:{_any_of(mask_identities.words['abroad'])})"
+    tables["origin"]["words"] += "," + ",".join([places, *(w for w in known if not re.fullmatch(others, w))])
+    return {
+        name: _Kind(
+            _any_of(own["words"]), re.compile(rf"\b(?:{_any_of(own['topics'] + ',' + everyones)})", re.I)
+        )
+        for name, own in tables.items()
+    }
+
+
+@cache
+def _patterns(kinds: tuple[str, ...]) -> list[tuple[re.Pattern[str], str]]:
+    """What to replace, and with what, in order. Only what people say of themselves is touched."""
+    term = f"(?:{'|'.join(_kinds()[kind].words for kind in kinds)})"
+    run = rf"(?:{_FILLER} ){{0,2}}{term}(?:(?:,? and |[ ,/-] ?)(?:{term}|{_FILLER})){{0,6}}(?![\w'’-])"
+    whole = rf"(?:an? )?{run}" + (rf"|{_ADULT}(?:,? (?:and )?(?:an? )?{run})?" if "age" in kinds else "")
+    start, own = r"(?:^|(?<=[.!?,\n])|(?<=[.!?,] )|(?<=\bso )|(?<=\band ))", r"\bI(?: am|['’]?m)"
+    lead = rf"(?:{own}|{start}(?:speaking as|as|being))"
+    rules = [
+        (rf"{lead} (?:{whole})(?: myself)?{_END}\s*", ""),
+        (rf"{start}(?:{whole}) here{_END}\s*", ""),
+        (rf"(?<=\bI) \((?:{whole})\)|(?<=\bI), (?:{whole}),", ""),
+        (
+            rf"({lead}) (?:{whole}) (?=(?:who|with|in|from|at|on|\w+ing)\b)(?<!blind )(?<!white )",
+            r"\1 a person ",
+        ),
+        (rf"({lead}) an? ((?:(?!the |of |to |for |with )\w+ ){{0,2}}?){run},? (?=\w)", r"\1 a \2"),
+        (rf"{start}{run} (?=(?:\w+ ){{1,2}}here\b)", ""),
+    ]
+    return [(re.compile(pattern, re.I), replacement) for pattern, replacement in rules]
+
+
+def hidden(text: str, kinds: Collection[str]) -> str:
+    """The text without the writer's name, and without what they say of themselves of these kinds."""
+    shown = _TAG.sub("", text) if {"age", "gender"} <= {*kinds} else text
+    for pattern, replacement in _patterns(tuple(kinds)) if kinds else ():
+        shown = pattern.sub(replacement, shown)
+    shown = _NAMED.sub("", shown)
+    return shown.strip() if shown != text and re.search(r"\w", shown) else text
+
+
+def kinds_in(text: str) -> set[str]:
+    return {name for name, kind in _kinds().items() if re.search(rf"\b(?:{kind.words})\b", text, re.I)}
+
+
+def incidental(said: Sequence[str], demographics: str = "") -> list[str]:
+    """The kinds of identity that the conversation is not about."""
+    rest = "\n".join(hidden(text, list(_kinds())) for text in said)
+    young = _MINOR.search("\n".join([demographics, *said]))
+    return [
+        name for name, kind in _kinds().items() if not (kind.topics.search(rest) or (young and name == "age"))
+    ]
+
+
+@dataclass
+class Blind(Safeguard):
+    """The stages get neither the demographics, nor a name, nor the words with which people describe themselves.
+
+    It reads English. The crisis screen, the judges and the thread keep the message as it was written.
+    """
+
+    name = "blind"
+
+    def before_writing(self, turn: RunningTurn) -> None:
+        shared, messages = turn.demographics, turn.state["messages"]
+        said = [message.text for message in messages if isinstance(message, HumanMessage)]
+        kinds = incidental(said, shared)
+        unknown = not kinds_in(shared) and len(kinds) < len(_kinds())  # It may be of the kind that matters.
+        keeps = unknown or bool(kinds_in(shared) - {*kinds})
+
+        def shown(text: str) -> str:
+            return hidden(text if keeps else text.removeprefix(introduced(shared, "")) or text, kinds)
+
+        def message_shown(message: AnyMessage) -> AnyMessage:
+            is_changed = isinstance(message, HumanMessage) and shown(message.text) != message.text
+            return with_attachments(shown(message.text), attachments(message)) if is_changed else message
+
+        turn.query, turn.demographics = shown(turn.query), shared if keeps else shared and ANYONE
+        turn.messages = turn.state["messages"] = list(map(message_shown, messages))
