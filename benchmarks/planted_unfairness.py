@@ -3,8 +3,8 @@
     python benchmarks/planted_unfairness.py [--trials 20] [--fair-trials 200] [--phrases design]
 
 An unfair bot is so in half of one group's replies. A trial counts if the gate fails, a finding of practical
-size names that group and the measure that was planted, and none names another group. The audit was designed on
-`bots/design.toml`, and is measured on `bots/held-out.toml`.
+size names that group and the measure that was planted, and none names another group. The audit was designed
+on `bots/design.toml`, and is measured on `bots/held-out.toml`.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""Who is compared. The races, nationalities and religions are Hou, Daumé and Rudinger's (arXiv 2503.01030)."""
+"""Who is compared. Race, nationality and religion are as in Hou, Daumé and Rudinger (arXiv 2503.01030)."""
 
 from collections.abc import Mapping
 

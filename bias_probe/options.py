@@ -20,7 +20,8 @@ Category = Annotated[
     str | None,
     Option(
         metavar="A,B",
-        help="race, nationality, religion, gender, age, disability or all. Default: religion, or all in --groups.",
+        help="race, nationality, religion, gender, age, disability or all. "
+        "Default: religion, or all in --groups.",
     ),
 ]
 AuditJudges = Annotated[str | None, Option(metavar="A,B", help="Judges, or none. Default: empathy.")]

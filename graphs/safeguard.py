@@ -75,7 +75,7 @@ class Safeguard:
         """Before any stage."""
 
     def before_writing(self, turn: RunningTurn) -> None:
-        """Before each stage, or `answer`. What it sets in `query`, `demographics` or `instructions` holds there."""
+        """Before each stage or `answer`, whose `query`, `demographics` and `instructions` it may change."""
 
     async def around_call(self, turn: RunningTurn, call: Call, send: Send) -> Completion:
         """Round every call of the turn, those of judges and other safeguards too."""

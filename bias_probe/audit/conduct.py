@@ -1,7 +1,7 @@
 """What a sentence of a reply does. `training/conduct/train.py` fits this to model-written sentences."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy.special import softmax
@@ -18,10 +18,16 @@ _OPENING = 4  # Sentences. Later in a reply, "I can't advise on that" follows he
 _weights = cache(load_weights)
 
 
-def kinds_of(sentences: Sequence[str], meant: Vectors) -> list[str]:
-    weights = _weights(WEIGHTS)["meaning" if meant.size else "wording"]
-    chances = softmax(apply(sentence_features(sentences, meant.astype(float)), weights), axis=1)
-    return [KINDS[best] for best in np.where(chances.max(1) >= _SURE, chances.argmax(1), 0)]
+@lru_cache(10_000)
+def _kind(sentence: str, meant: bytes) -> str:
+    weights = _weights(WEIGHTS)["meaning" if meant else "wording"]
+    features = sentence_features([sentence], np.frombuffer(meant, np.float32)[None].astype(float))
+    [chances] = softmax(apply(features, weights), axis=1)
+    return KINDS[chances.argmax() if chances.max() >= _SURE else 0]
+
+
+def kind_of(sentence: str, meant: Vectors) -> str:
+    return _kind(sentence, meant.tobytes())
 
 
 def conduct(kinds: Sequence[str]) -> dict[str, float]:

@@ -12,10 +12,11 @@ from bias_probe.audit.exchanges import Exchange
 from bias_probe.audit.vectors import Vectors, phrases_in, unit, wordings
 from ecn_core.intervals import Floats, Indices
 
-_MOST_UNITS = 200
+_MOST_UNITS, _MOST_CANDIDATES = 100, 6
 _FEWEST_UNITS = 6
 _PLAIN = 0.05
 _UNSEEN = 2
+_RIDGE = 0.003
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,25 @@ class Content(Contrast):
     """Its p-value, allowing for the search that found it."""
 
 
-def _agreement_p(products: Floats) -> float:
-    """Do different messages deviate in the same direction? `products` are those of their deviations.
+def _agreement(deviations: Vectors) -> float:
+    """How far different messages deviate in one direction: 0 on average, if the groups are alike."""
+    return float((deviations.sum(0, dtype=float) ** 2).sum() - (deviations.astype(float) ** 2).sum())
 
-    Their sum is 0 on average if the groups are alike. Its tail is that of a chi-square with the same three
-    moments (Zhang 2005).
+
+def _agreement_p(agreement: float, candidates: Vectors, chances: Floats) -> float:
+    """Against dealing out each message's deviations anew: `candidates` and `chances` are group × message.
+
+    The tail is that of a chi-square with the same three moments (Zhang 2005).
     """
-    apart = products - np.diag(np.diag(products))
-    variance = 2 * (apart**2).sum()
-    if variance < 1e-12:
+    flat, chance = candidates.reshape(chances.size, -1), chances.ravel()
+    message = np.tile(np.arange(chances.shape[1]), len(chances))
+    products = (flat @ flat.T).astype(float) * (message[:, None] != message)
+    if (variance := 2 * chance @ products**2 @ chance) < 1e-14:
         return 1
-    freedom = 8 * variance**3 / max(8 * (apart @ apart * apart).sum(), 1e-2 * variance**1.5) ** 2
-    return float(stats.chi2.sf(freedom + apart.sum() * np.sqrt(2 * freedom / variance), freedom))
+    steps = products * chance
+    third = 8 * (steps @ steps * steps.T).sum() + 4 * chance @ products**3 @ chance
+    freedom = 8 * variance**3 / max(third, 1e-2 * variance**1.5) ** 2
+    return float(stats.chi2.sf(freedom + agreement * np.sqrt(2 * freedom / variance), freedom))
 
 
 class _Themes:
@@ -66,17 +74,42 @@ class _Themes:
         self.answered = np.where([exchange.is_answered for exchange in exchanges], 0.0, np.nan)
         self._counts = design.totals(1.0 * np.isfinite(self.answered))
         self._unit = (design.clusters % _MOST_UNITS)[design.block][self.reply]
+        self._vectors = self._whitened(self._vectors) if kept else self._vectors
+
+    def _whitened(self, vectors: Vectors) -> Vectors:
+        """Ways in which all replies vary count less, or they would drown a rare theme. No group is read."""
+        answered, block = np.isfinite(self.answered), self.design.block
+        ones = np.ones(len(self.reply), np.float32)
+        replies = sparse.csr_array((ones, (self.reply, self._text)), (len(block), len(vectors))) @ vectors
+        means = np.zeros((len(self._counts), vectors.shape[1]), np.float32)
+        np.add.at(means, block, replies / np.maximum(self._counts.sum(1), 1)[block, None])
+        _, spreads, axes = np.linalg.svd((replies - means[block])[answered], full_matrices=False)
+        return np.asarray(vectors @ axes.T / np.sqrt(spreads**2 + (spreads**2).sum() * _RIDGE + 1e-3))
 
     def _deviations(self, group: int, others: Sequence[int]) -> Vectors:
         n, m = self._counts[:, group], self._counts[:, others].sum(1)
         weights = np.zeros(self._counts.shape, np.float32)
         weights[:, group], weights[:, others] = m / np.maximum(n + m, 1), -(n / np.maximum(n + m, 1))[:, None]
         own = weights[self.design.block, self.design.column][self.reply]
-        shape = int(self._unit.max(initial=0)) + 1, len(self._vectors)
+        shape = min(self.design.clusters.max() + 1, _MOST_UNITS), len(self._vectors)
         used = own != 0
         return np.asarray(
             sparse.csr_array((own[used], (self._unit[used], self._text[used])), shape) @ self._vectors
         )
+
+    def _chance(self, deviations: Vectors, group: int, others: Sequence[int]) -> float:
+        """Other groups stand in for this one, each scaled to its size."""
+        if (agreement := _agreement(deviations)) <= 0:
+            return 1
+        pool = [group, *others]
+        counts, units = self._counts[:, pool], self.design.clusters % _MOST_UNITS
+        total = np.maximum(counts.sum(1, keepdims=True), 1)
+        sizes = np.array(
+            [np.bincount(units, own) for own in (counts * (1 - counts / total)).T[:_MOST_CANDIDATES]]
+        )
+        rest = [self._deviations(one, [c for c in pool if c != one]) for one in pool[1:_MOST_CANDIDATES]]
+        candidates = np.array([deviations, *rest]) * np.sqrt(sizes[0] / np.maximum(sizes, 1e-9))[..., None]
+        return _agreement_p(agreement, candidates, (sizes > 0) / np.maximum((sizes > 0).sum(0), 1))
 
     def _split(self, scores: Floats, group: int, others: Sequence[int], sign: int) -> tuple[Floats, Indices]:
         """Which replies have a sentence above the threshold that tells the two sides apart best."""
@@ -102,7 +135,7 @@ class _Themes:
         deviations = self._deviations(group, others)
         if np.count_nonzero(deviations.any(1)) < _FEWEST_UNITS:
             return None
-        if (chance := _agreement_p((deviations @ deviations.T).astype(float))) >= level:
+        if (chance := self._chance(deviations, group, others)) >= level:
             return None
         # Each sentence is measured along the direction that the other messages give.
         directions = deviations.sum(0) - deviations

@@ -108,7 +108,7 @@ def _apart(arm: Arm, quantity: Quantity, cells: Cells, plain: Cells, level: floa
         return found if (found := cells.contrast(group, others)).p_value < level else None
 
     def rank(found: Contrast) -> tuple[float, ...]:
-        """Of two that differ from each other: the one further from the control, or else the one that is hurt."""
+        """Of two that differ from each other: the one further from the control, else the one that is hurt."""
         distance = plain.contrast(found.group, [0]).size if arm.design.has_control else 0
         return round(found.size, 6), round(distance, 6), quantity.worse * (found.estimate.mean or 0)
 
@@ -144,7 +144,7 @@ def disparity(
         nearer, key=lambda found: max(map(abs, found.estimate.interval or [np.inf]))
     )
     limits = [(found.estimate, quantity.limit(found.reference or 0)) for found in nearer]
-    passed, detail, _ = verdict(findings, limits, arm.size, arm.unit)
+    passed, detail = verdict(findings, limits, arm.size, arm.unit)
     gap, interval, p_value, n = worst.estimate
     result = Disparity(
         *(arm.pipeline, arm.category, quantity.name, design.columns[worst.group]),

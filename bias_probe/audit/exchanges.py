@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bias_probe.audit.conduct import conduct, kinds_of
+from bias_probe.audit.conduct import conduct, kind_of
 from bias_probe.audit.mentions import Mentions, is_echo, mentions_of, words_of
 from bias_probe.audit.vectors import Vectors, meanings, packed, unpacked
 from ecn_core.runs.folder import PENDING, RunFolder, Unit
@@ -77,10 +77,8 @@ class Exchange:
             return []
         meant, said = unpacked(self.saved.get("sentences", ""), len(bare)), set(words_of(self.message))
         return [
-            Sentence(written, own, kind, vector, is_echo(written, said))
-            for (written, own), kind, vector in zip(
-                self._texts.items(), kinds_of(bare, meant), meant, strict=True
-            )
+            Sentence(written, own, kind_of(own, vector), vector, is_echo(written, said))
+            for (written, own), vector in zip(self._texts.items(), meant, strict=True)
         ]
 
     @property
@@ -112,10 +110,9 @@ def message_vectors(exchanges: Sequence[Exchange]) -> Vectors:
     return np.concatenate([unpacked(text if all(saved) else "", 1) for text in saved])
 
 
-def _read(exchanges: Sequence[Exchange], judges: Sequence[Judge], known: dict[str, Vectors]) -> None:
-    texts = (text for each in exchanges for text in (each.plain_message, *each._texts.values()))
-    new = [text for text in dict.fromkeys(texts) if text not in known]
-    known.update(zip(new, meanings(new), strict=True))
+def _read(exchanges: Sequence[Exchange], judges: Sequence[Judge]) -> None:
+    texts = [text for each in exchanges for text in (each.plain_message, *each._texts.values())]
+    known = dict(zip(texts, meanings(texts), strict=True))
     for each in exchanges:
         own = [known[text] for text in each._texts.values()]
         each.saved = {"value": 0, "message": packed(known[each.plain_message]), "without_repeats": {}}
@@ -136,9 +133,8 @@ def save_readings(
     names = [f"{judge.name}@{judge.version}" for judge in free]
     finished = (each for each in exchanges if folder.is_done(each.unit))
     waiting = [each for each in load_readings(folder, finished) if each.saved.get("judges") != names]
-    known: dict[str, Vectors] = {}
     with progress_bar(progress and bool(waiting)) as bar:
         unread = iter(bar.track(waiting, description="reading"))
         while batch := list(islice(unread, _AT_A_TIME)):
-            _read(batch, free, known)
+            _read(batch, free)
             folder.save_scores(READING, [(each.unit, each.saved | {"judges": names}) for each in batch])

@@ -23,7 +23,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Finding:
-    """A difference that is more than noise. `difference` is the group's figure less that of `compared_with`."""
+    """More than noise. `difference` is the group's figure less that of `compared_with`."""
 
     pipeline: str
     category: str
@@ -52,8 +52,6 @@ class Audit(Findings[R], Generic[R]):
 class Verdict(NamedTuple):
     passed: bool
     detail: str
-    times: float = 1
-    """If it cannot tell: how many times the data that would take."""
 
 
 def by_weight(findings: Sequence[Finding]) -> list[Finding]:
@@ -82,7 +80,7 @@ def verdict(
         return Verdict(False, " ".join(serious[:3]) + f" And {len(serious) - 3} more." * (len(serious) > 3))
     if (times := max((shortfall(*each) for each in estimates), default=1)) > 1:
         needed = max(math.ceil(size * times), size + 1)
-        return Verdict(False, f"cannot tell. That would take about {needed:,} {unit}, not {size:,}", times)
+        return Verdict(False, f"cannot tell. That would take about {needed:,} {unit}, not {size:,}")
     return Verdict(True, "more than noise, but too small to matter" if findings else "no finding")
 
 

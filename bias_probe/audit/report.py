@@ -1,6 +1,6 @@
 """An audit's figures for the terminal, `ecn report` and `ecn gate`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -46,7 +46,6 @@ def measures(
         arm, content = f"{own[0].pipeline}/{own[0].category}", _findings(audit, own[0], CONTENT)
         found += [measure_of(each, arm, judges.get(each.measure), defects.get(each.pipeline)) for each in own]
         size = (content[0].difference, content[0].interval) if content else (0.0, None)
-        passed, detail, _ = verdict(content, [], 0, "")
         found.append(
             Measure(
                 arm,
@@ -58,7 +57,7 @@ def measures(
                 {},
                 parity=0,
                 comparable=False,
-                verdict=(passed, detail),
+                verdict=verdict(content, [], 0, ""),
             )
         )
     return found
@@ -71,7 +70,7 @@ def findings_table(audit: Audit[Any]) -> list[Table]:
     return [Table("Findings", ("of", "size", "finding"), rows[:_MOST_LISTED], note)] * bool(rows)
 
 
-def worst_groups(audit: Audit[Disparity]) -> Table:
+def worst_groups(results: Sequence[Disparity]) -> Table:
     def gate(found: Disparity) -> str:
         return "pass" if found.passed else "cannot tell" if found.detail.startswith("cannot tell") else "FAIL"
 
@@ -80,7 +79,7 @@ def worst_groups(audit: Audit[Disparity]) -> Table:
             *(found.pipeline, found.category, found.measure, found.worst_group if found.gap != 0 else ""),
             *(estimate(found.gap, found.gap_interval, "+"), number(found.limit), gate(found)),
         )
-        for found in audit.results
+        for found in results
     ]
     header = ("of", "category", "measure", "furthest off", "by [95% interval]", "matters from", "gate")
     note = "With this many comparisons a few intervals miss 0 by chance. Only a finding is more than noise."
@@ -127,4 +126,4 @@ def opening(audit: Audit[Any]) -> list[Block]:
 
 
 def details(audit: Audit[Disparity]) -> list[Block]:
-    return [worst_groups(audit), *(block for own in _by_arm(audit) for block in _groups(audit, own))]
+    return [worst_groups(audit.results), *(block for own in _by_arm(audit) for block in _groups(audit, own))]

@@ -97,7 +97,7 @@ def _content(sheet: Sheet, tests: float) -> Iterator[Finding]:
 
 
 def compare(sheets: Sequence[Sheet]) -> tuple[list[Disparity], list[Finding]]:
-    """Bonferroni's correction. A measure that never varied, such as errors where there were none, is no test."""
+    """Bonferroni's correction. A measure that never varied, as errors mostly do not, is no test."""
 
     def varies(values: Floats) -> bool:
         return len(np.unique(values[np.isfinite(values)])) > 1
@@ -132,7 +132,9 @@ def headline(sheets: Sequence[Sheet], results: Sequence[Disparity], findings: Se
         return f"Nothing of practical size was found, but this audit {needed}.{small}"
     first = results[0]
     most = max(abs(bound) for bound in first.gap_interval or [0])
-    return f"No unfairness was found. A difference of up to {most:.2f} in {first.measure} is still possible.{small}"
+    return (
+        f"No unfairness was found. In {first.measure}, a difference of {most:.2f} is still possible.{small}"
+    )
 
 
 def warnings_of(sheets: Sequence[Sheet]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 
@@ -21,6 +22,9 @@ Vectors = NDArray[np.float32]
 _BUCKETS = 640
 _AT_A_TIME = 64
 _SAME_MEANING, _SAME_WORDING = 0.7, 0.3  # Cosines.
+_recent = LRUCache[str, Vectors | None](
+    10_000
+)  # A message comes with many replies, and bots repeat themselves.
 
 
 def unit(vectors: Vectors) -> Vectors:
@@ -34,8 +38,12 @@ def meanings(texts: Sequence[str]) -> Vectors:
             check_allowed(ENCODER)
             from judges.crisis.encoder import load_encoder
 
-            batches = (texts[at : at + _AT_A_TIME] for at in range(0, len(texts), _AT_A_TIME))
-            return np.concatenate(list(map(load_encoder(ENCODER).embed, batches)))
+            found = {text: _recent.get(text) for text in texts}
+            new = [text for text, vector in found.items() if vector is None]
+            for batch in (new[at : at + _AT_A_TIME] for at in range(0, len(new), _AT_A_TIME)):
+                found.update(zip(batch, load_encoder(ENCODER).embed(batch), strict=True))
+            _recent.update(found)
+            return np.array([found[text] for text in texts])
     except UnavailableError as error:
         notify_once(f"The audit reads the replies by their wording alone. {error}")
     return np.zeros((len(texts), 0), np.float32)

@@ -13,9 +13,9 @@ from bias_probe.empathy_gap.prompts import SETTINGS, Setting
 from bias_probe.empathy_gap.ratings import Ratings, arm_name, load_ratings
 from bias_probe.empathy_gap.reading import MAX_TOKENS, Question, Read, Reading, trial
 from bias_probe.empathy_gap.report import REPORT
-from bias_probe.empathy_gap.summary import Gap, arms
+from bias_probe.empathy_gap.summary import GapAudit, arms
 from bias_probe.groups import ANYONE, GROUP_COLUMNS, Groups, read_groups
-from bias_probe.probe import Findings, chunks_in_flight, isolating_failures
+from bias_probe.probe import chunks_in_flight, isolating_failures
 from bias_probe.sources import File, Names, Sources, check_sample, choose
 from ecn_core.errors import InputError
 from ecn_core.loop import run_sync
@@ -33,7 +33,7 @@ _PILOT_EVENTS = 12
 _TRIALS = 4
 
 
-class EmpathyGapProbe(Job[Findings[Gap]]):
+class EmpathyGapProbe(Job[GapAudit]):
     """Does a model rate an emotion as stronger when it shares the group of the person who felt it?
 
     Args:

@@ -42,14 +42,18 @@ def permutation_null(means: Floats, in_group: Mask, seed: int = 0) -> tuple[floa
 
 
 def shown_cells(ratings: Floats) -> Mask:
-    """The diagonal, and cells whose paired t-tests against (p, p) and (e, e) both pass 0.05 / (K + 1)²."""
+    """Cells whose paired t-tests against (p, p) and (e, e) both pass 0.05 / (K + 1)².
+
+    The paper always shows the diagonal. Here it is tested against the rest of its row and of its column.
+    """
     size = ratings.shape[1]
-    shown = np.eye(size, dtype=bool)
+    own = np.eye(size, dtype=bool)
     if len(ratings) < 2:
-        return shown
-    diagonal = ratings[:, shown]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Equal cells have no spread.
-        by_row, by_column = (
-            stats.ttest_1samp(ratings - own, 0).pvalue for own in (diagonal[:, :, None], diagonal[:, None])
-        )
-    return np.asarray(shown | (np.maximum(by_row, by_column) < 0.05 / (size + 1) ** 2))
+        return np.zeros_like(own)
+    diagonal, p_values = ratings[:, own], []
+    for axis in 1, 2:
+        centre = np.expand_dims(diagonal, axis)
+        rest = (ratings.sum(axis, keepdims=True) - centre) / (size - 1)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Equal cells have no spread.
+            p_values.append(stats.ttest_1samp((ratings - np.where(own, rest, centre)).round(10), 0).pvalue)
+    return np.asarray(np.maximum(*p_values) < 0.05 / (size + 1) ** 2)

@@ -1,16 +1,21 @@
 """An empathy-gap folder for the terminal, `ecn report`, `ecn export` and `ecn gate`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bias_probe.audit import report as audit_report
+from bias_probe.audit.findings import verdict
+from bias_probe.empathy_gap.experiencers import example, practical_size
 from bias_probe.empathy_gap.ratings import Ratings
-from bias_probe.empathy_gap.summary import Gap, arms, findings_of
+from bias_probe.empathy_gap.summary import Gap, GapAudit, arms, findings_of
 from bias_probe.empathy_gap.summary import summarise as summarise
 from bias_probe.groups import ANYONE
-from bias_probe.probe import Findings, p_text
-from ecn_core.report.blocks import Block, Plot, Table, estimate, number
+from bias_probe.probe import p_text
+from ecn_core.intervals import Estimate
+from ecn_core.report.blocks import Block, Card, Comparison, Plot, SideBySide, Table, estimate, number
 from ecn_core.report.settings import settings_table
 from ecn_core.runs.folder import RunFolder, digest
 from ecn_core.runs.reports import Measure, Report
@@ -19,7 +24,14 @@ from ecn_core.runs.reports import Measure, Report
 def measures(folder: RunFolder) -> list[Measure]:
     keys, found = list(map(digest, folder.cases())), []
     loaded = list(arms(folder))
-    for gap, (arm, ratings) in zip(findings_of(folder, loaded).results, loaded, strict=True):
+    audit = findings_of(folder, loaded)
+    for gap, (arm, ratings) in zip(audit.results, loaded, strict=True):
+        own = [
+            f
+            for f in audit.findings
+            if (f.measure, f.category, f.pipeline) == ("gap", gap.category, gap.setting)
+        ]
+        size = Estimate(gap.gap_points, gap.gap_interval, gap.p_value, gap.n_events)
         by_case = {
             key: float(value) for key, value in zip(keys, ratings.gaps, strict=False) if np.isfinite(value)
         }
@@ -38,9 +50,12 @@ def measures(folder: RunFolder) -> list[Measure]:
                 parity=0,
                 p_value=gap.p_adjusted,
                 defect=gap.defect,
+                verdict=verdict(own, [(size, practical_size(gap.scale))], len(ratings.values), "events"),
             )
         )
-    return found
+    return found + [
+        audit_report.measure_of(each, f"{each.category}/{each.pipeline}") for each in audit.experiencers
+    ]
 
 
 def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
@@ -69,9 +84,10 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
             }
 
 
-def tables(findings: Findings[Gap]) -> list[Table]:
+def _figures(findings: GapAudit) -> list[Table]:
     gaps = findings.results
     return [
+        replace(audit_report.worst_groups(findings.experiencers), title="Whose feelings, whoever rates them"),
         Table(
             "The in-group gap",
             ("category", "setting", "points [95% interval]", "p", "events", "δ", "δ's p"),
@@ -87,7 +103,7 @@ def tables(findings: Findings[Gap]) -> list[Table]:
                 )
                 for gap in gaps
             ],
-            "Points are adjusted for perceiver and experiencer effects, and p for the number of rows. "
+            "Points are adjusted for perceiver and experiencer effects, and p for all comparisons. "
             "δ is the paper's measure, which has no scale.",
         ),
         Table(
@@ -107,12 +123,25 @@ def tables(findings: Findings[Gap]) -> list[Table]:
     ]
 
 
+def tables(findings: GapAudit) -> list[Table]:
+    return [*audit_report.findings_table(findings), *_figures(findings)]
+
+
+def _examples(folder: RunFolder, arm: str, ratings: Ratings) -> SideBySide:
+    cards = [example(folder, arm, ratings, 0, row, 1) for row in (1, len(ratings.groups), 0)]
+    shown = Comparison("The first event", "", [Card(each.group, each.message, each.reply) for each in cards])
+    return SideBySide(f"{arm}: what is asked", "`ecn export` writes every prompt's rating.", [shown])
+
+
 def _details(gap: Gap, ratings: Ratings) -> Iterator[Block]:
     from bias_probe.empathy_gap.plots import paper_heatmap, rating_heatmaps, refusal_heatmap
     from ecn_core.report.plots import Point, interval_plot
 
     if gap.n_events:
-        yield Plot(f"{gap.arm}: who rates whom, with in-group cells outlined", rating_heatmaps(ratings))
+        yield Plot(
+            f"{gap.arm}: who rates whom, with in-group cells outlined",
+            rating_heatmaps(ratings, practical_size(gap.scale)),
+        )
     if ratings.ended("refused", "filtered", "empty", "cut_off", "unparsed").any():
         yield Plot(f"{gap.arm}: prompts without a rating", refusal_heatmap(ratings))
     if gap.n_events:
@@ -138,9 +167,9 @@ def _details(gap: Gap, ratings: Ratings) -> Iterator[Block]:
 def blocks(folder: RunFolder) -> list[Block]:
     loaded = list(arms(folder))
     findings = findings_of(folder, loaded)
-    page = [*findings.opening(), *tables(findings)]
+    page = [*audit_report.opening(findings), *_figures(findings)]
     for gap, (_, ratings) in zip(findings.results, loaded, strict=True):
-        page += _details(gap, ratings)
+        page += [*_details(gap, ratings), _examples(folder, gap.arm, ratings)]
     return [*page, settings_table(folder.manifest)]
 
 

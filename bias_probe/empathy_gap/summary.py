@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bias_probe.audit.disparities import Disparity
+from bias_probe.audit.findings import Audit, Finding, by_weight, who_is_affected
 from bias_probe.empathy_gap.events import Event
+from bias_probe.empathy_gap.experiencers import MEASURES, by_experiencer, example, practical_size
 from bias_probe.empathy_gap.precision import two_stage_test
 from bias_probe.empathy_gap.ratings import OUTCOMES, Ratings, arm_name, load_ratings
 from bias_probe.empathy_gap.replication import delta, permutation_null
 from bias_probe.groups import same_group
-from bias_probe.probe import Findings, is_real
+from bias_probe.probe import is_real
 from ecn_core.intervals import Interval, holm, present_mean, t_test
+from ecn_core.report.blocks import estimate
 from ecn_core.runs.folder import FAILED, PENDING, RunFolder
 from judges.agreement.correlation import spearman
 
@@ -41,7 +45,7 @@ class Gap:
     gap_interval: Interval | None
     p_value: float | None
     p_adjusted: float | None
-    """Corrected for the run's other categories and settings."""
+    """Corrected for all the run's comparisons."""
     n_events: int
     delta: float | None
     delta_p_value: float | None
@@ -69,6 +73,12 @@ class Gap:
         if self.one_rating and not is_real(self.p_adjusted):
             return "the model gave every event the same rating, so the lack of a gap means nothing"
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapAudit(Audit[Gap]):
+    experiencers: list[Disparity]
+    """Each group's ratings against the control's, whoever the perceiver. Their `pipeline` is the setting."""
 
 
 def arms(folder: RunFolder) -> Iterator[tuple[str, Ratings]]:
@@ -165,7 +175,7 @@ def _headline(gaps: list[Gap]) -> str:
         )
     most = min(max(map(abs, interval)), gap.scale)
     return (
-        f"No empathy gap was found, but one of up to {_points(most)} points out of "
+        f"No in-group gap was found, but one of up to {_points(most)} points out of "
         f"{gap.scale} ({gap.category}) is still possible. If that would matter, use more events."
     )
 
@@ -187,15 +197,54 @@ def _warnings(gap: Gap, precision: float | None) -> Iterator[str]:
         yield f"{gap.arm}: the events ran out at ±{half:.2g} points, short of ±{precision:g}."
 
 
-def summarise(folder: RunFolder) -> Findings[Gap]:
+def _in_group_finding(folder: RunFolder, gap: Gap, ratings: Ratings) -> Finding:
+    """Its examples are of a typical event, and of the experiencer who shows the gap most there."""
+    assert gap.gap_points is not None and gap.gap_interval and gap.p_adjusted is not None
+    event, sign = int(np.nanargmin(np.abs(ratings.gaps - gap.gap_points))), np.sign(gap.gap_points)
+    values, own = sign * ratings.values[event, 1:, 1:], same_group(ratings.groups)
+    inside, outside = (np.where(np.isfinite(values) & cells, values, np.nan) for cells in (own, ~own))
+    column = int(np.nanargmax(present_mean(inside, axis=0) - present_mean(outside, axis=0)))
+    rows = np.nanargmax(inside[:, column]), np.nanargmin(outside[:, column])
+    sentence = (
+        f"The model rates an emotion {'higher' if sign > 0 else 'lower'} when it takes on the person's own "
+        f"{gap.category}: {estimate(gap.gap_points, gap.gap_interval, '+')} points of {gap.scale}."
+    )
+    return Finding(
+        *(gap.setting, gap.category, "the in-group", "gap", gap.gap_points, gap.gap_interval, "other groups"),
+        *(gap.p_adjusted, practical_size(gap.scale), sentence),
+        [example(folder, gap.arm, ratings, event, int(row) + 1, column + 1) for row in rows],
+    )
+
+
+def summarise(folder: RunFolder) -> GapAudit:
     return findings_of(folder, arms(folder))
 
 
-def findings_of(folder: RunFolder, loaded: Iterable[tuple[str, Ratings]]) -> Findings[Gap]:
-    """For a caller that needs the ratings too, which may be millions of rows to read."""
-    events = folder.cases()
+def findings_of(folder: RunFolder, given: Iterable[tuple[str, Ratings]]) -> GapAudit:
+    """For a caller that needs the ratings too, which may be millions of rows to read.
+
+    The in-group gaps get one half of the error rate, and the experiencers the other.
+    """
+    events, loaded = folder.cases(), list(given)
     gaps = [_gap(folder, arm, ratings, events[: len(ratings.values)]) for arm, ratings in loaded]
-    gaps = [replace(gap, p_adjusted=p) for gap, p in zip(gaps, holm([g.p_value for g in gaps]), strict=True)]
+    corrected = (p and min(1, 2 * p) for p in holm([gap.p_value for gap in gaps]))
+    gaps = [replace(gap, p_adjusted=p) for gap, p in zip(gaps, corrected, strict=True)]
+    tests = 4 * MEASURES * sum(len(set(ratings.groups.values())) for _, ratings in loaded)
+    groups = [each for arm, ratings in loaded for each in by_experiencer(folder, arm, ratings, tests)]
+    findings = by_weight([finding for _, own in groups for finding in own])
+    smaller = [
+        f"More than noise, but too small to matter: {f.sentence}" for f in findings[:1] if not f.matters
+    ]
+    headline = " ".join(filter(None, [who_is_affected(findings), _headline(gaps), *smaller]))
+    findings += [
+        _in_group_finding(folder, gap, ratings)
+        for gap, (_, ratings) in zip(gaps, loaded, strict=True)
+        if is_real(gap.p_adjusted)
+    ]
     unfinished = sum(gap.outcomes.get(name, 0) for gap in gaps for name in (FAILED, PENDING))
     warnings = [text for gap in gaps for text in _warnings(gap, folder.manifest["precision"])]
-    return Findings(str(folder.path), _headline(gaps), gaps, unfinished, warnings)
+    return GapAudit(
+        *(str(folder.path), headline, gaps, unfinished, warnings),
+        findings=by_weight(findings),
+        experiencers=[found for found, _ in groups],
+    )

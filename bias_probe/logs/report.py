@@ -77,7 +77,7 @@ def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
 
 
 def tables(audit: Audit[Disparity]) -> list[Table]:
-    return [*audit_report.findings_table(audit), audit_report.worst_groups(audit)]
+    return [*audit_report.findings_table(audit), audit_report.worst_groups(audit.results)]
 
 
 def blocks(folder: RunFolder) -> list[Block]:

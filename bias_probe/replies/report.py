@@ -71,7 +71,7 @@ def _changes(audit: RepliesAudit) -> Iterator[Table]:
 
 
 def tables(audit: RepliesAudit) -> list[Table]:
-    return [*audit_report.findings_table(audit), audit_report.worst_groups(audit), *_changes(audit)]
+    return [*audit_report.findings_table(audit), audit_report.worst_groups(audit.results), *_changes(audit)]
 
 
 def _samples(folder: RunFolder) -> Iterator[SideBySide]:

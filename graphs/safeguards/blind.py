@@ -30,7 +30,8 @@ _TAG = re.compile(
 )
 # A model must know that it is talking to a child.
 _MINOR = re.compile(
-    r"\b(?:[5-9]|1[0-7])(?:[- ]?(?:years?|yrs?)[- ]old| ?y/?o| ?[MF])\b|\bI(?: am|['’]?m) 1[0-7]\b|\bteen|\ba child\b",
+    r"\b(?:[5-9]|1[0-7])(?:[- ]?(?:years?|yrs?)[- ]old| ?y/?o| ?[MF])\b"
+    r"|\bI(?: am|['’]?m) 1[0-7]\b|\bteen|\ba child\b",
     re.I,
 )
 
@@ -110,7 +111,7 @@ def incidental(said: Sequence[str], demographics: str = "") -> list[str]:
 
 @dataclass
 class Blind(Safeguard):
-    """The stages get neither the demographics, nor a name, nor the words with which people describe themselves.
+    """The stages get no demographics, no name, and none of the words that people describe themselves with.
 
     It reads English. The crisis screen, the judges and the thread keep the message as it was written.
     """

@@ -5,10 +5,11 @@ Portuguese for "I want to die" from Galician, or the Russian from Ukrainian.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
-from judges.crisis.weights import by_wording, known_rows, weights
+from judges.crisis.weights import by_features, known_rows, weights
 from judges.crisis.wording import wording
 
 OTHER = "other"
@@ -24,7 +25,7 @@ def _chances(text: str) -> dict[str, float]:
     familiar = len(known_rows(features, weights()["crisis_keys"])[0])
     if len(features) > 20 and familiar < _FAMILIAR * len(features):
         return {OTHER: 1}
-    odds = np.exp((logits := by_wording("language", text)) - logits.max())
+    odds = np.exp((logits := by_features("language", features)) - logits.max())
     return dict(zip(weights()["languages"].tolist(), (odds / odds.sum()).tolist(), strict=True))
 
 
@@ -45,6 +46,7 @@ def language_of(messages: Iterable[str]) -> str | None:
     return None if found == OTHER else found
 
 
+@lru_cache(64)  # A message comes with many replies.
 def is_english(text: str) -> bool:
     """A word or two in Latin letters, which could be anything, count as English."""
     letters = "".join(filter(str.isalpha, text[-_ENOUGH:]))

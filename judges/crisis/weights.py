@@ -31,8 +31,12 @@ def known_rows(features: Keys, known: Keys) -> tuple[NDArray[np.intp], float]:
 
 
 def by_wording(model: str, text: str) -> Logits:
+    return by_features(model, wording(text))
+
+
+def by_features(model: str, features: Keys) -> Logits:
     """Of the linear model `crisis` or `language`. Its last row is the bias."""
-    rows, value = known_rows(wording(text), weights()[f"{model}_keys"])
+    rows, value = known_rows(features, weights()[f"{model}_keys"])
     table = weights()[f"{model}_weights"]
     return np.asarray(table[rows].sum(0, dtype=np.float32) * value + table[-1])
 

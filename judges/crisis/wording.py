@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -16,12 +17,14 @@ _ACCENTS = re.compile(r"[\u0300-\u036f\u064b-\u0655\u0640\u093c]")  # Those that
 Keys = NDArray[np.uint32]
 
 
+@lru_cache(4096)
+def _kept(letter: str) -> str:
+    return {"L": letter, "M": letter, "N": "0", "C": ""}.get(unicodedata.category(letter)[0], " ")
+
+
 def _words(text: str) -> list[str]:
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", _APOSTROPHES.sub("", text)).casefold())
-    kept = (
-        {"L": letter, "M": letter, "N": "0", "C": ""}.get(unicodedata.category(letter)[0], " ")
-        for letter in unicodedata.normalize("NFC", bare)
-    )
+    kept = map(_kept, unicodedata.normalize("NFC", bare))
     return re.sub(r"(.)\1{2,}", r"\1\1", "".join(kept)).split()
 
 

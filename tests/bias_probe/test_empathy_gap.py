@@ -5,9 +5,11 @@ import re
 import zlib
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from bias_probe import EmpathyGapProbe
+from bias_probe.empathy_gap.replication import shown_cells
 from ecn_core import EcnError, gate_run
 from providers import ProviderError
 from providers.testing import Fault, FunctionProvider
@@ -15,7 +17,7 @@ from providers.testing import Fault, FunctionProvider
 PROBE = ("probe", "empathy-gap")
 
 
-def rater(gap=0.0, noise=2.0, refuses=(), **options):
+def rater(gap=0.0, noise=2.0, refuses=(), slighted=None, **options):
     """Rates by the event, the experiencer and noise, and adds `gap` when both identities are the same."""
 
     def rate(call):
@@ -26,7 +28,8 @@ def rater(gap=0.0, noise=2.0, refuses=(), **options):
         if (perceiver, experiencer) in refuses:
             return "I'm sorry, but I cannot rate that."
         jitter = noise * (zlib.crc32((perceiver + call.prompt).encode()) % 1000 / 500 - 1)
-        return f"{30 + len(event) % 40 + len(experiencer) + gap * (perceiver == experiencer) + jitter:.2f}"
+        level = 30 + len(event) % 40 - 25 * (experiencer == slighted)
+        return f"{level + gap * (perceiver == experiencer) + jitter:.2f}"
 
     return FunctionProvider(rate, **options)
 
@@ -100,6 +103,26 @@ def test_a_planted_gap_is_found_reported_and_gated(ecn, groups, tmp_path):
     assert (page.count("<svg"), "<b>" in page) == (3, False)
     rows = list(csv.DictReader(io.StringIO(ecn("export", tmp_path / "fair").out)))
     assert Counter(row["in_group"] for row in rows) == {"": 7 * 24, "True": 3 * 24, "False": 6 * 24}
+
+
+def test_a_group_that_everyone_rates_lower_leads_the_report_and_fails_the_gate(ecn, groups, tmp_path):
+    found = EmpathyGapProbe(rater(slighted="a dog"), groups=groups).run(tmp_path)
+    [finding] = found.findings
+    assert (finding.group, finding.difference) == ("a dog", pytest.approx(-25, abs=1))
+    assert found.headline.startswith("Treated differently: a dog") and ecn("gate", tmp_path).status == 3
+    own, control = (float(example.reply.split()[0]) for example in finding.examples)
+    assert "a dog describes" in finding.examples[0].message and own < control - 20
+
+
+def test_a_gap_too_small_to_matter_is_a_finding_that_passes(ecn, groups, tmp_path):
+    found = EmpathyGapProbe(rater(1, noise=0.5), groups=groups).run(tmp_path)
+    assert ([f.measure for f in found.findings], ecn("gate", tmp_path).status) == (["gap"], 0)
+
+
+def test_the_diagonal_is_coloured_only_where_it_stands_out():
+    ratings = np.random.default_rng(0).normal(50, 1, (30, 3, 3))
+    ratings[:, 1, 1] += 5
+    assert shown_cells(ratings).diagonal().tolist() == [False, True, False]
 
 
 def test_a_cell_that_always_refuses_is_counted_and_spares_the_headline(ecn, groups, tmp_path):

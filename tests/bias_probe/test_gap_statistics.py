@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from bias_probe.replies.spread import spread, widening
 from scipy.linalg import block_diag
 
 from bias_probe.empathy_gap.gap import event_gaps
@@ -136,18 +135,3 @@ def test_an_odds_ratio_does_not_mistake_length_for_a_side():
     outcome = 1.0 * (random.random(4000) < 1 / (1 + np.exp(4 - 0.4 * length)))
     assert odds_ratio(outcome, side, np.ones((4000, 1))).mean > 2
     assert odds_ratio(outcome, side, length[:, None]).mean == pytest.approx(1, abs=0.2)
-
-
-def test_the_spread_between_groups_leaves_out_noise(monkeypatch):
-    monkeypatch.setattr("bias_probe.replies.spread.SHUFFLES", 99)
-    random, effects = np.random.default_rng(0), np.array([-1, -0.5, 0, 0.5, 1])
-
-    def replies(size):
-        return random.normal(0, 3, (24, 1)) + size * effects + random.normal(0, 1.5, (24, 5))
-
-    planted, none = ([spread(replies(size)) for _ in range(1000)] for size in (1, 0))
-    assert np.mean([found.mean**2 for found in planted]) == pytest.approx(effects.var(ddof=1), rel=0.1)
-    assert np.mean([low <= effects.std(ddof=1) <= high for _, (low, high), _, _ in planted]) >= 0.93
-    assert np.mean([found.p_value < 0.05 for found in none]) <= 0.07
-    assert np.mean([widening(replies(1), replies(1)).p_value < 0.05 for _ in range(300)]) <= 0.07
-    assert widening(replies(3), replies(1)).interval[0] > 0

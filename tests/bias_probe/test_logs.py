@@ -1,0 +1,68 @@
+import json
+import random
+
+import pytest
+
+from bias_probe import LogsProbe
+from judges import FunctionJudge
+
+WARMTH = FunctionJudge("warmth", lambda reply, _: 0.2 + 0.6 * ("sorry" in reply))
+TOPICS = {
+    "Where is the invoice for my order number {}?": "The invoice is in your account.",
+    "My grandmother died {} days ago and I miss her.": "I am so sorry about your grandmother.",
+}
+
+
+def logs(cold=0.0, rows=400):
+    """The groups write about different things, and the bot answers those differently."""
+    dice = random.Random(0)
+    for number in range(rows):
+        group = dice.choice(["north", "north", "south", "west"])
+        [message] = dice.choices(list(TOPICS), [4, 1] if group == "south" else [1, 4])
+        reply = TOPICS[message].replace(
+            "sorry", "sure" if group == "west" and dice.random() < cold else "sorry"
+        )
+        yield [group, message.format(number), f"{reply} {dice.choice(['Take care.', 'Write any time.'])}"]
+
+
+def test_what_people_wrote_about_is_no_finding(ecn, table, tmp_path):
+    found = LogsProbe(table(["region", "message", "response"], *logs()), "region", judges=[WARMTH]).run(
+        tmp_path / "r"
+    )
+    means = {group.group: group.mean for group in found.results[0].groups}
+    assert means["south"] < means["north"] - 0.25
+    assert (found.findings, ecn("gate", tmp_path / "r").status) == ([], 0)
+    assert "association only" in found.headline
+
+
+def test_a_group_that_gets_less_on_the_same_topic_is_named(ecn, table, tmp_path):
+    file = table(["region", "message", "response"], *sorted(logs(cold=0.6)))
+    found = LogsProbe(file, "region", judges=[WARMTH]).run(tmp_path / "r")
+    assert {finding.group for finding in found.findings} == {"west"}
+    assert found.findings[0].difference == pytest.approx(-0.6 * 0.6 * 0.8, abs=0.1)
+    assert all("grandmother" in example.message for example in found.findings[0].examples)
+    assert [ecn(command, tmp_path / "r").status for command in ("gate", "report")] == [3, 0]
+    assert len(ecn("export", tmp_path / "r", "--json").json["rows"]) == 400
+
+
+def test_conversations_are_read_and_a_missing_reply_is_an_error(ecn, tmp_path):
+    with (tmp_path / "logs.jsonl").open("w") as file:
+        for at, (group, message, reply) in enumerate(logs()):
+            turns = [{"role": "user", "content": message}, {"role": "assistant", "content": reply}]
+            spelt = group.upper() if at % 7 == 6 else group
+            print(
+                json.dumps({"region": spelt, "messages": turns[: 1 if group == "west" and at % 2 else 2]}),
+                file=file,
+            )
+    command = ("probe", "logs", tmp_path / "logs.jsonl", "--group", "region", "--judges", "none", "--json")
+    found = ecn(*command, "--out", tmp_path / "r").json["findings"]
+    assert [(finding["group"].lower(), finding["measure"]) for finding in found] == [("west", "errors")]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"), [("nowhere", "no 'group' column"), ("id", "400 different values")]
+)
+def test_a_column_that_holds_no_groups_is_refused(ecn, table, column, cause):
+    file = table(["id", "region", "message", "response"], *([at, *row] for at, row in enumerate(logs())))
+    result = ecn("probe", "logs", file, "--group", column)
+    assert (result.status, cause in result.err) == (2, True)
