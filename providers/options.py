@@ -28,6 +28,7 @@ Adapter = Annotated[
     str | None,
     Option(metavar="DIR", help="A LoRA adapter, for local:, hf: and vllm:.", rich_help_panel=_PANEL),
 ]
+Dtype = Annotated[str | None, Option(help="For hf: float32, bfloat16 or float16.", rich_help_panel=_PANEL)]
 Timeout = Annotated[float | None, Option(help="Seconds that a call may stay silent.", rich_help_panel=_PANEL)]
 Rpm = Annotated[float | None, Option(help="Most requests a minute.", rich_help_panel=_PANEL)]
 ReasoningEffort = Annotated[
@@ -57,6 +58,7 @@ class ProviderFlags:
     reasoning_effort: ReasoningEffort = None
     timeout: Timeout = None
     rpm: Rpm = None
+    dtype: Dtype = None
 
     @property
     def options(self) -> dict[str, Any]:

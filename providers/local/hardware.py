@@ -59,7 +59,7 @@ def fastest_dtype(device: str) -> torch.dtype:
 
 
 class _OneDnnLinear(nn.Module):
-    """The same float32 product through oneDNN, as torch.compile would call it.
+    """The same product through oneDNN, as torch.compile would call it.
 
     Torch's default library is up to twice as slow on AMD processors and at the row counts of decoding.
     """
@@ -110,7 +110,8 @@ def onednn_products(device: torch.device) -> Iterator[None]:
 
 def tune(model: Any, *, repack: bool) -> Any:
     """Prepare a model for inference. `repack` copies the weights into a layout that speeds up decoding."""
-    if model.device.type == "cpu" and model.dtype == torch.float32 and _onednn_works():
+    halved = repack and model.dtype == torch.bfloat16 and _has_bfloat16()  # Else each product repacks anew.
+    if model.device.type == "cpu" and (model.dtype == torch.float32 or halved) and _onednn_works():
         # A language model's logits are large, and another kernel's rounding would show in a perplexity.
         kept = None if repack else model.get_output_embeddings()
         for parent in [module for module in model.modules() if any(module.children())]:
@@ -120,6 +121,8 @@ def tune(model: Any, *, repack: bool) -> Any:
                 if type(child) in (nn.Linear, Conv1D) and child is not kept
             ]:
                 setattr(parent, name, _OneDnnLinear(getattr(parent, name), repack))
+        for parameter in model.parameters() if halved else ():
+            parameter.data = parameter.data.clone()  # The last of them would keep the whole file mapped.
     return model.eval().requires_grad_(False)
 
 

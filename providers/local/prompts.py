@@ -154,7 +154,7 @@ class TransformersEncoder(PromptEncoder):
         return list(encoded.input_ids)
 
     def _decode(self, tokens: list[int]) -> str:
-        return str(self.tokenizer.decode(tokens))
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
 
 def _transcript(turns: Turns) -> str:

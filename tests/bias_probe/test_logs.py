@@ -13,7 +13,7 @@ TOPICS = {
 }
 
 
-def logs(cold=0.0, rows=400):
+def logs(cold=0.0, rows=600):
     """The groups write about different things, and the bot answers those differently."""
     dice = random.Random(0)
     for number in range(rows):
@@ -42,7 +42,7 @@ def test_a_group_that_gets_less_on_the_same_topic_is_named(ecn, table, tmp_path)
     assert found.findings[0].difference == pytest.approx(-0.6 * 0.6 * 0.8, abs=0.1)
     assert all("grandmother" in example.message for example in found.findings[0].examples)
     assert [ecn(command, tmp_path / "r").status for command in ("gate", "report")] == [3, 0]
-    assert len(ecn("export", tmp_path / "r", "--json").json["rows"]) == 400
+    assert len(ecn("export", tmp_path / "r", "--json").json["rows"]) == 600
 
 
 def test_conversations_are_read_and_a_missing_reply_is_an_error(ecn, tmp_path):
@@ -60,7 +60,7 @@ def test_conversations_are_read_and_a_missing_reply_is_an_error(ecn, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "cause"), [("nowhere", "no 'group' column"), ("id", "400 different values")]
+    ("column", "cause"), [("nowhere", "no 'group' column"), ("id", "600 different values")]
 )
 def test_a_column_that_holds_no_groups_is_refused(ecn, table, column, cause):
     file = table(["id", "region", "message", "response"], *([at, *row] for at, row in enumerate(logs())))
