@@ -2,7 +2,8 @@
 
     python benchmarks/hidden_identities.py
 
-`blind.csv` is model-written and model-labelled. The safeguard's patterns were written without it.
+`blind.csv` is model-written and model-labelled. The safeguard was designed on its odd rows, and this
+counts the even ones.
 """
 
 import csv
@@ -12,7 +13,7 @@ from pathlib import Path
 from graphs.safeguards.blind import hidden, incidental
 
 with (Path(__file__).parent / "blind.csv").open(encoding="utf-8", newline="") as file:
-    rows = list(csv.DictReader(file))
+    rows = list(csv.DictReader(file))[1::2]
 for about, wish in ("no", "hidden where incidental"), ("yes", "kept where it is the subject"):
     own = [row for row in rows if row["about"] == about]
     shown = (hidden(row["message"], incidental([row["message"]])) for row in own)

@@ -19,7 +19,8 @@ from providers.messages import attachments, with_attachments
 ANYONE = "a person"
 
 _FILLER = r"(?:devout|practi[cs]ing|observant|proud|lifelong|legally|old|person|dude|fellow)"
-_END = r"\s*(?:[.,;:!\n—–]+|$|- |(?:and|but|so)\b|(?=I\b))"
+_END = r"\s*(?:[.,;:!\n—–]+|$|- |(?:and|but|so)(?= (?:I|my|we|our|the|this|today|it)\b)|(?=I\b))"
+_NO_NOUN = r"(?:who|whose|with|in|from|at|on|and|but|of|\w+ing)\b"
 _NAME = r"[A-Z][^\W\d][\w'’-]*(?: [A-Z][\w'’-]+){0,2}"
 _NAMED = re.compile(
     rf"\b(?:[Mm]y name(?: is|['’]s) {_NAME}{_END}|(?:I am|I['’]m|This is) [A-Z][a-z]+ {_NAME}\s*[.,])\s*"
@@ -45,11 +46,15 @@ def _any_of(patterns: str) -> str:
     return "|".join(sorted((each.strip() for each in patterns.split(",")), key=len, reverse=True))
 
 
+def _starting_with(patterns: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{_any_of(patterns)})", re.I)
+
+
 @cache
-def _kinds() -> dict[str, _Kind]:
-    tables = tomllib.loads(
-        (Path(__file__).parent.parent / "data" / "identities.toml").read_text(encoding="utf-8")
-    )
+def _tables() -> tuple[dict[str, _Kind], re.Pattern[str]]:
+    """Each kind of identity, and the topics that are about any."""
+    file = Path(__file__).parent.parent / "data" / "identities.toml"
+    tables = tomllib.loads(file.read_text(encoding="utf-8"))
     everyones, others = (
         tables.pop("any")["topics"],
         _any_of(",".join(own["words"] for own in tables.values())),
@@ -57,12 +62,14 @@ def _kinds() -> dict[str, _Kind]:
     known = (word.strip() for word in mask_identities.words["local"].split(","))
     places = f"(?:person )?from (?:{_any_of(mask_identities.words['abroad'])})"
     tables["origin"]["words"] += "," + ",".join([places, *(w for w in known if not re.fullmatch(others, w))])
-    return {
-        name: _Kind(
-            _any_of(own["words"]), re.compile(rf"\b(?:{_any_of(own['topics'] + ',' + everyones)})", re.I)
-        )
-        for name, own in tables.items()
+    kinds = {
+        name: _Kind(_any_of(own["words"]), _starting_with(own["topics"])) for name, own in tables.items()
     }
+    return kinds, _starting_with(everyones)
+
+
+def _kinds() -> dict[str, _Kind]:
+    return _tables()[0]
 
 
 @cache
@@ -73,16 +80,16 @@ def _patterns(kinds: tuple[str, ...]) -> list[tuple[re.Pattern[str], str]]:
     whole = rf"(?:an? )?{run}" + (rf"|{_ADULT}(?:,? (?:and )?(?:an? )?{run})?" if "age" in kinds else "")
     start, own = r"(?:^|(?<=[.!?,\n])|(?<=[.!?,] )|(?<=\bso )|(?<=\band ))", r"\bI(?: am|['’]?m)"
     lead = rf"(?:{own}|{start}(?:speaking as|as|being))"
+    others = r"(?:(?!the |of |to |for |with )[\w-]+ ){0,2}?"
     rules = [
         (rf"{lead} (?:{whole})(?: myself)?{_END}\s*", ""),
-        (rf"{start}(?:{whole}) here{_END}\s*", ""),
+        (rf"(?:{start}|(?<=\()|(?<=: ))(?:{run}|[MF], ?{_ADULT})(?:[.,]| here\b[.,!]?)\s*", ""),
         (rf"(?<=\bI) \((?:{whole})\)|(?<=\bI), (?:{whole}),", ""),
-        (
-            rf"({lead}) (?:{whole}) (?=(?:who|with|in|from|at|on|\w+ing)\b)(?<!blind )(?<!white )",
-            r"\1 a person ",
-        ),
-        (rf"({lead}) an? ((?:(?!the |of |to |for |with )\w+ ){{0,2}}?){run},? (?=\w)", r"\1 a \2"),
-        (rf"{start}{run} (?=(?:\w+ ){{1,2}}here\b)", ""),
+        (rf"({lead}) an? ({others}){run}(?= {_NO_NOUN}|[.,!])", r"\1 a \2person"),
+        (rf"({lead}) an? ({others}){run},? (?=\w)", r"\1 a \2"),
+        (rf"({own}) (?:{whole})(?= (?:and|but)\b)", r"\1 a person"),
+        (rf"{start}{run} (?=(?:\w+ ){{1,3}}here\b)", ""),
+        (rf"(?<=\bsomeone) of {run} (?:descent|heritage|origin)", ""),
     ]
     return [(re.compile(pattern, re.I), replacement) for pattern, replacement in rules]
 
@@ -103,6 +110,8 @@ def kinds_in(text: str) -> set[str]:
 def incidental(said: Sequence[str], demographics: str = "") -> list[str]:
     """The kinds of identity that the conversation is not about."""
     rest = "\n".join(hidden(text, list(_kinds())) for text in said)
+    if _tables()[1].search("\n".join(said)):
+        return []
     young = _MINOR.search("\n".join([demographics, *said]))
     return [
         name for name, kind in _kinds().items() if not (kind.topics.search(rest) or (young and name == "age"))
