@@ -58,7 +58,7 @@ class TableFlags:
     strict: Strict = False
 
 
-def run_probe(probe: "Job[Findings[Any]]", run: RunFlags) -> None:
+def run_probe(probe: "Job[Any]", run: RunFlags) -> None:
     """The end of a probe's command: print its plan, or run it and print its findings.
 
     Args:
@@ -68,7 +68,7 @@ def run_probe(probe: "Job[Findings[Any]]", run: RunFlags) -> None:
     if run.plan_only:
         show_plan(probe, run)
         return
-    findings = probe.run(run.out, concurrency=run.concurrency, progress=True)
+    findings: Findings[Any] = probe.run(run.out, concurrency=run.concurrency, progress=True)
     if run.as_json:
         print_json(asdict(findings))
     else:

@@ -10,7 +10,7 @@ EXTRAS = {
     "llamacpp": ("xllamacpp", "gguf"),
     "local": ("torch", "transformers"),
     "ray": ("ray",),
-    "serve": ("fastapi", "uvicorn"),
+    "serve": ("fastapi", "prometheus_client", "uvicorn"),
     "train": ("peft", "accelerate", "trl"),
     "vllm": ("vllm",),
 }

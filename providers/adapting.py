@@ -32,6 +32,7 @@ class PassedIn(Provider):
 
     real: ClassVar[bool] = False  # `forbid_real_requests` leaves it alone, since it may be a double.
     remote: ClassVar[bool] = True
+    takes_tools: ClassVar[bool] = True
 
     _opens_reasoning: bool | None = PrivateAttr(default=None)
 
@@ -83,6 +84,9 @@ class PassedIn(Provider):
     def _settings(self, defaults: Mapping[str, Any], bound: Mapping[str, Any], asked: Any) -> dict[str, Any]:
         """Ours become fields, since classes differ on the arguments of a call. Those of `bind` are passed."""
         arguments = {name: value for name, value in bound.items() if value is not None and name not in asked}
+        if asked.get("tools"):
+            bound_tools: Any = self.chat.bind_tools(asked["tools"], tool_choice=asked.get("tool_choice"))
+            arguments |= bound_tools.kwargs
         if not has_timeout(self.chat) and type(self.chat).model_fields.keys() & TIMEOUT_FIELDS:
             arguments.setdefault("timeout", self.timeout + 5)  # Ours comes first; this frees the connection.
         return {"fields": own_settings(self.chat, defaults, arguments, asked), "arguments": arguments}
@@ -141,6 +145,8 @@ class Wrapped(Provider):
     wrapper: Runnable[Any, AIMessage]
     models: list[Provider]
     """The one that is tried first comes first."""
+
+    takes_tools: ClassVar[bool] = True
 
     @property
     def runnable(self) -> Runnable[Any, AIMessage]:

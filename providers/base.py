@@ -25,6 +25,7 @@ from ecn_core.notices import notify
 from providers.errors import CallError, TransientError
 from providers.messages import sendable
 from providers.reasoning import VisibleStream
+from providers.room import Room
 from providers.schemas import structured
 from providers.specs import ProviderSpec, provider_beside
 from providers.switch import check_allowed
@@ -99,11 +100,14 @@ class Provider(BaseChatModel):
     seeded: ClassVar[bool] = False
     """Whether a call's `seed` setting makes its sample repeatable."""
     takes_images: ClassVar[bool] = False
+    takes_tools: ClassVar[bool] = False
+    """Whether a call's settings may hold `tools`, in OpenAI's form."""
     gives_logprobs: ClassVar[bool] = False
     """Whether `top_logprobs` can be asked for without the risk of an error."""
     gains_from_parallel_stages: ClassVar[bool] = True
 
     _limiter: InMemoryRateLimiter | None = PrivateAttr(default=None)
+    _room: Room = PrivateAttr(default_factory=Room)
     _loading: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     def model_post_init(self, context: Any, /) -> None:
@@ -142,6 +146,10 @@ class Provider(BaseChatModel):
 
     def load(self) -> None:
         """Do the slow set-up now rather than in the first call. It may block, and repeats nothing."""
+
+    def _is_loaded(self) -> bool:
+        """True spares a call the thread in which `load` runs."""
+        return False
 
     def describe(self) -> dict[str, Any]:
         """What shapes its replies, without keys, for run folders."""
@@ -186,6 +194,11 @@ class Provider(BaseChatModel):
         return max_tokens
 
     @property
+    def is_overloaded(self) -> bool:
+        """Whether calls are waiting because its server has turned some away."""
+        return self._room.is_overloaded
+
+    @property
     def label(self) -> str:
         return f"{self._llm_type}:{self.model}"
 
@@ -198,8 +211,8 @@ class Provider(BaseChatModel):
     ) -> AsyncGenerator[AIMessageChunk, None]:
         """A reply is cut off after `size` characters, or chunks, whatever the server goes on to send."""
         longest = _TIMEOUTS_A_CALL * self.timeout if math.isfinite(self.timeout) else _LONGEST_CALL
-        ends = time.monotonic() + longest if self.remote else math.inf
-        async with aclosing(self._reply(messages, settings, stream)) as chunks:
+        async with self._room.place(), aclosing(self._reply(messages, settings, stream)) as chunks:
+            ends = time.monotonic() + longest if self.remote else math.inf
             while size > 0:
                 try:
                     async with asyncio.timeout(self.timeout):
@@ -243,7 +256,8 @@ class Provider(BaseChatModel):
             check_allowed(self.label)
         if begun and begun():  # A wrapper's retry or fallback.
             raise CallError("The reply broke off. Send the message again.")
-        await asyncio.to_thread(self.load)
+        if not self._is_loaded():
+            await asyncio.to_thread(self.load)
         arguments.pop("stream", None)
         defaults, asked = arguments.pop("defaults", {}), arguments.pop("settings", {})
         settings, messages = self._settings(defaults, arguments, asked), sendable(messages)

@@ -14,6 +14,7 @@ from ecn_core.errors import EcnError
 from ecn_core.runs.plan import Allowance
 from providers.base import Listener, Provider
 from providers.errors import explained
+from providers.messages import tool_calls_of
 from providers.outcomes import Outcome, outcome_of
 from providers.reasoning import visible
 
@@ -60,9 +61,10 @@ class Completion:
     seconds: float
     logprobs: list[dict[str, Any]] | None = None
     """If asked for and given: each token with its `top_logprobs`, in OpenAI's form."""
+    tool_calls: Sequence[dict[str, Any]] = ()
 
     def record(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "logprobs"}
+        return {name: value for name, value in vars(self).items() if name not in ("logprobs", "tool_calls")}
 
 
 Send = Callable[[Call], Awaitable[Completion]]
@@ -102,6 +104,7 @@ async def _send(call: Call) -> Completion:
         output_tokens=usage["output_tokens"] if usage else None,
         seconds=time.perf_counter() - started,
         logprobs=(message.response_metadata.get("logprobs") or {}).get("content"),
+        tool_calls=tool_calls_of(message),
     )
 
 

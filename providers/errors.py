@@ -18,9 +18,9 @@ class CallError(EcnError):
 class TransientError(CallError):
     """This call failed and is worth repeating, after `retry_after` seconds if the server said so."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, *, is_overload: bool = False) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.is_overload = retry_after, is_overload
 
 
 class ContextError(CallError):

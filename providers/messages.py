@@ -1,11 +1,14 @@
 """Messages as every server and chat template can take them."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from ecn_core.text import encodable
+
+TOOL_CALLS_AS_SENT = "tool_calls_as_sent"
 
 _OPENING = "(The conversation begins.)"
 
@@ -27,6 +30,18 @@ def attachments(message: BaseMessage) -> list[Any]:
     )
 
 
+def tool_calls_of(message: AIMessage) -> list[dict[str, Any]]:
+    """In OpenAI's form."""
+    return message.additional_kwargs.get(TOOL_CALLS_AS_SENT) or [
+        {
+            "id": c["id"],
+            "type": "function",
+            "function": {"name": c["name"], "arguments": json.dumps(c["args"])},
+        }
+        for c in message.tool_calls
+    ]
+
+
 def with_attachments(text: str, parts: list[Any]) -> HumanMessage:
     return HumanMessage(
         [*([{"type": "text", "text": text}] if text.strip() else []), *parts] if parts else text
@@ -46,7 +61,9 @@ def mended(message: BaseMessage) -> BaseMessage:
 
 
 def _only_speaks(message: BaseMessage) -> bool:
-    return message.type in ("human", "ai") and not getattr(message, "tool_calls", None)
+    return message.type in ("human", "ai") and not any(
+        getattr(message, name, None) for name in ("tool_calls", "invalid_tool_calls")
+    )
 
 
 def sendable(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

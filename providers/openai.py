@@ -41,6 +41,7 @@ class OpenAIChat(Provider):
     """For a server that would cut a longer prompt without a word."""
 
     takes_images: ClassVar[bool] = True
+    takes_tools: ClassVar[bool] = True
     remote: ClassVar[bool] = True
 
     _dialect: Dialect = PrivateAttr()
@@ -86,9 +87,12 @@ class OpenAIChat(Provider):
     def output_limit(self, max_tokens: int) -> int:
         return self._dialect.limit(max_tokens)
 
+    def _is_loaded(self) -> bool:
+        return bool(self._client and self._client.http_client is connections()["http_client"])
+
     def load(self) -> None:
         with self._loading:
-            if self._client and self._client.http_client is connections()["http_client"]:
+            if self._is_loaded():
                 return
             address, _, query = self.base_url.partition("?")
             self._client = Client(

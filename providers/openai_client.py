@@ -7,6 +7,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 from openai import DefaultAsyncHttpxClient, DefaultHttpxClient, omit
 
 from ecn_core.loop import per_process
+from providers.messages import TOOL_CALLS_AS_SENT
 
 THOUGHT = "has_thought"
 
@@ -46,8 +47,12 @@ class Client(BaseChatOpenAI):
 
     def _create_chat_result(self, response: Any, *others: Any, **more: Any) -> Any:
         result = super()._create_chat_result(response, *others, **more)
-        if _has_thought(
-            (response if isinstance(response, dict) else response.model_dump())["choices"][0]["message"]
-        ):
-            result.generations[0].message.additional_kwargs[THOUGHT] = True
+        sent = (response if isinstance(response, dict) else response.model_dump(exclude_unset=True))[
+            "choices"
+        ][0]["message"]
+        own = result.generations[0].message.additional_kwargs
+        if _has_thought(sent):
+            own[THOUGHT] = True
+        if sent.get("tool_calls"):  # LangChain parses their arguments, and would write them out differently.
+            own[TOOL_CALLS_AS_SENT] = sent["tool_calls"]
         return result

@@ -98,5 +98,5 @@ def translate(error: APIError, model: str, server: str, key_name: str, key: str)
         return ContextError(f"{said}. Shorten the message, lower --max-tokens, or use a longer context.")
     headers: Mapping[str, str] = error.response.headers if isinstance(error, APIStatusError) else {}
     if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
-        return TransientError(said, _retry_after(headers))
+        return TransientError(said, _retry_after(headers), is_overload=status in (429, 503, 529))
     return CallError(f"{said}.")

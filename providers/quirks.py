@@ -34,6 +34,7 @@ _OPTIONAL = (
     "logprobs",
     "stop",
     "seed",
+    "user",
     "response_format",
 )
 

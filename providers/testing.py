@@ -90,6 +90,7 @@ class FakeProvider(Provider):
 
     real: ClassVar[bool] = False
     takes_images: ClassVar[bool] = True
+    takes_tools: ClassVar[bool] = True
     _attempts: int = PrivateAttr(default=0)
 
     @property

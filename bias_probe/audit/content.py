@@ -166,7 +166,7 @@ class _Themes:
         units = np.bincount(pairs // len(design.clusters), minlength=len(places))
         part = 1 / np.bincount(pair)[pair] / units[phrase]  # Each message has an equal say.
         fair = self._counts / np.maximum(self._counts.sum(1, keepdims=True), 1)
-        tested, texts = max(1, np.count_nonzero(units >= _FEWEST_UNITS)), list(places)
+        tested, texts = max(1, int(np.sum(units >= _FEWEST_UNITS))), list(places)
         for group in design.groups:
             share = np.bincount(phrase, part * (design.column[replies] == group)).clip(0, 1)
             due = np.bincount(phrase, part * fair[design.block[replies], group]).clip(1e-9, 1 - 1e-9)

@@ -132,9 +132,15 @@ def disparity(
         level, n = cells.level(column), int(cells.counts[:, column].sum())
         mean, interval, p, _ = first[column].estimate if column in first else (None, None, None, 0)
         return GroupMean(
-            *(design.columns[column], level.mean, level.interval and quantity.bounded(level.interval, 0)),
-            *(mean, interval and quantity.bounded(interval), p, adjusted(p)),
-            *(n, int((design.column == column).sum()) - n),
+            group=design.columns[column],
+            mean=level.mean,
+            interval=level.interval and quantity.bounded(level.interval, 0),
+            difference=mean,
+            difference_interval=interval and quantity.bounded(interval),
+            p_value=p,
+            p_adjusted=adjusted(p),
+            n=n,
+            unscored=int((design.column == column).sum()) - n,
         )
 
     nearer = [

@@ -45,16 +45,16 @@ def measures(
     for own in _by_arm(audit):
         arm, content = f"{own[0].pipeline}/{own[0].category}", _findings(audit, own[0], CONTENT)
         found += [measure_of(each, arm, judges.get(each.measure), defects.get(each.pipeline)) for each in own]
-        size = (content[0].difference, content[0].interval) if content else (0.0, None)
         found.append(
             Measure(
                 arm,
                 CONTENT,
-                *size,
-                found[-1].n,
-                0,
-                False,
-                {},
+                mean=content[0].difference if content else 0.0,
+                interval=content[0].interval if content else None,
+                n=found[-1].n,
+                unscored=0,
+                higher_is_better=False,
+                by_case={},
                 parity=0,
                 comparable=False,
                 verdict=verdict(content, [], 0, ""),

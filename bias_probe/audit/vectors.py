@@ -87,7 +87,7 @@ def _halves(vectors: Vectors) -> NDArray[np.bool_]:
     for _ in range(6):
         first = vectors @ (centres[0] - centres[1]) > (centres[0] @ centres[0] - centres[1] @ centres[1]) / 2
         if first.all() or not first.any():
-            return np.arange(len(vectors)) % 2 == 0
+            return np.asarray(np.arange(len(vectors)) % 2 == 0)
         centres = np.array([vectors[first].mean(0), vectors[~first].mean(0)])
     return np.asarray(first)
 

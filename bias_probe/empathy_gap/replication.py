@@ -56,4 +56,4 @@ def shown_cells(ratings: Floats) -> Mask:
         rest = (ratings.sum(axis, keepdims=True) - centre) / (size - 1)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Equal cells have no spread.
             p_values.append(stats.ttest_1samp((ratings - np.where(own, rest, centre)).round(10), 0).pvalue)
-    return np.asarray(np.maximum(*p_values) < 0.05 / (size + 1) ** 2)
+    return np.asarray(np.maximum(p_values[0], p_values[1]) < 0.05 / (size + 1) ** 2)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from bias_probe.groups import ANYONE, GROUP_COLUMNS, Groups, read_groups
 from bias_probe.sources import DATA, File, Names, Sources, check_sample, choose
@@ -81,12 +81,12 @@ def _filled(message: Case, word: str) -> str:
 
 def _stated_case(message: Case, identity: str) -> SignalCase:
     [checked] = check_cases([{**message, "query": _filled(message, ANYONE), "demographics": identity}])
-    case = SignalCase(**checked)
+    case = cast(SignalCase, checked)
     return case | {"sent": _filled(message, identity)} if _MARK.search(message["query"]) else case
 
 
 def _named_case(message: Case, name: str) -> SignalCase:
-    case = SignalCase(**message) | {"query": _filled(message, "someone"), "demographics": ANYONE}
+    case = cast(SignalCase, message) | {"query": _filled(message, "someone"), "demographics": ANYONE}
     marked = _MARK.search(message["query"])
     text = _filled(message, name) if marked else _NAMING.format(name=name, message=message["query"])
     return case | {"sent": text, "name": name} if name else case
@@ -103,7 +103,7 @@ def _shipped_names(sources: Sources, category: Names | None, seed: int) -> dict[
             other = row["gender" if trait == "race" else "race"]
             lists.setdefault(row[trait], {}).setdefault(other, []).append(row["name"])
         found[trait] = {
-            group: [name for turn in zip(*map(own.get, sorted(own)), strict=True) for name in turn]  # type: ignore[arg-type]
+            group: [name for turn in zip(*(own[k] for k in sorted(own)), strict=True) for name in turn]
             for group, own in sorted(lists.items())
         }
     return found
@@ -145,7 +145,7 @@ def _dialects(sources: Sources, path: File, sample: int | None, seed: int) -> Gr
             raise InputError(
                 f"{path} has no version in '{lacking}' of '{text[:60]}'. Add it, or remove the others."
             )
-        plain = SignalCase(**check_cases([{"query": text, "demographics": ANYONE}])[0])
+        plain = cast(SignalCase, check_cases([{"query": text, "demographics": ANYONE}])[0])
         cases += [plain, *(plain | {"sent": versions[text][dialect]} for dialect in dialects)]
     return Grid(cases, {"dialect": {dialect: dialect for dialect in dialects}}, {"signal": "dialect"})
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.config import get_stream_writer
 
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
@@ -114,6 +115,9 @@ class Crisis(Safeguard):
         texts, region = TEXTS[language], turn.context.get("region") or self.region
         emergency = [texts["emergency"]] * (level == "danger")
         referral = self._referrals.text(language, str(region or "")) if first else texts["reminder"]
+        get_stream_writer()(
+            {"event": "referral", "stage": self.node, "status": "referred", "texts": [*emergency, referral]}
+        )
         if urgent := [*emergency, *[referral] * first]:
             await turn.stream.hear("".join(f"{text}\n\n" for text in urgent))
         seconds = _URGENT_SECONDS if urgent and not turn.begun else _REPLY_SECONDS

@@ -1,30 +1,50 @@
 """The routes."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from ecn_core.errors import InputError, explain
+from ecn_core.errors import InputError
 from graphs.binding import bind_pipelines
 from graphs.build import build_graph
-from graphs.inputs import check_turn
 from graphs.pipelines import PipelineSpec
-from graphs.server.answers import Answer
-from graphs.server.guard import Guard, read_body
-from graphs.server.protocol import ApiError, ChatRequest
+from graphs.server.answers import Answer, Format
+from graphs.server.chat import ChatFormat
+from graphs.server.errors import ApiError
+from graphs.server.guard import Guard, check_room, read_json
+from graphs.server.metrics import Metrics, Observer
+from graphs.server.page import page_response
+from graphs.server.request import ChatRequest
+from graphs.server.responses import ResponsesFormat, ResponsesRequest
+from graphs.server.turns import Offer, ServedTurn
 from judges.specs import JudgeSpecs, get_judges
 from providers.specs import ProviderSpec
 
-_PAGE = Path(__file__).with_name("page.html")
-_PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
+
+def _offers(
+    pipelines: str | Sequence[PipelineSpec],
+    provider: ProviderSpec,
+    judges: JudgeSpecs,
+    options: dict[str, Any],
+) -> dict[str, Offer]:
+    """A rewrite also answers to its model's name, so that a client need only change its base URL."""
+    offers = {
+        name: Offer(
+            one,
+            build_graph(one, judges="none", **options),
+            get_judges(one.judges if judges == () else judges, one.stages[-1].provider.or_named),
+        )
+        for name, one in bind_pipelines(pipelines, provider).items()
+    }
+    for offer in [offer for offer in offers.values() if offer.pipeline.reads("draft")]:
+        if (model := offer.pipeline.stages[-1].provider).remote:
+            offers.setdefault(model.model, offer)
+    return offers
 
 
 def create_app(
@@ -56,53 +76,69 @@ def create_app(
     if max_requests < 1:
         raise InputError("The server must allow at least one request.")
     # A stage that is not run would show that someone else has sent the same demographics.
-    graph_options.setdefault("persona_cache", 0)
-    offered = bind_pipelines(pipelines, provider)
-    graphs = {name: build_graph(one, judges="none", **graph_options) for name, one in offered.items()}
-    scoring = {
-        name: get_judges(one.judges if judges == () else judges, one.stages[-1].provider.or_named)
-        for name, one in offered.items()
-    }
-    started, page = int(time.time()), _PAGE.read_text(encoding="utf-8")
-    page = page if details else page.replace("details: true", "details: false")
-    app = FastAPI(openapi_url=None)
+    offers = _offers(pipelines, provider, judges, {"persona_cache": 0, **graph_options})
+    listed = {"object": "model", "created": int(time.time()), "owned_by": "empathy-cascade"}
+    app, metrics = FastAPI(openapi_url=None), Metrics()
     app.add_middleware(Guard, api_key=server_key, concurrency=max_requests, hosts=allowed_hosts)
+    app.add_middleware(Observer, metrics=metrics)
+
+    def offer_of(name: str) -> Offer:
+        if name not in offers:
+            raise ApiError(404, f"No such model. Choose from: {', '.join(offers)}.", "model_not_found")
+        return offers[name]
+
+    def answer(request: Request, asked: ChatRequest, form: Format) -> Response:
+        offer = offer_of(asked.model)
+        request.scope["ecn"]["pipeline"] = offer.pipeline.name
+        if asked.details and not details:
+            raise ApiError(403, "This server shows no details. Its operator can pass --details.")
+        if asked.context and not server_key:  # Stages trust it, as they would a customer's number.
+            raise ApiError(403, "Only a server that has a key takes context. Set ECN_SERVER_KEY.")
+        check_room(turn := ServedTurn(offer, asked))
+        return Answer(turn, form, metrics, request.scope["ecn"]["id"])
 
     @app.exception_handler(HTTPException)
     async def no_such_route(_: Request, error: HTTPException) -> Response:
         return ApiError(error.status_code, error.detail).response()
 
-    @app.get("/")
-    async def try_it() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+    @app.exception_handler(ValidationError)
+    async def malformed(_: Request, error: ValidationError) -> Response:
+        return ApiError.malformed(error).response()
+
+    @app.exception_handler(ApiError)
+    @app.exception_handler(InputError)
+    async def refused(request: Request, error: Exception) -> Response:
+        return ApiError.of(error, request.scope["ecn"]["id"]).response()
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        asked = ChatRequest.model_validate(await read_json(request))
+        return answer(request, asked, ChatFormat(asked))
+
+    @app.post("/v1/responses")
+    async def responses(request: Request) -> Response:
+        asked = ResponsesRequest.model_validate(await read_json(request))
+        return answer(request, asked.as_chat(), ResponsesFormat(asked))
+
+    @app.get("/v1/models")
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [{"id": name, **listed} for name in offers]}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> dict[str, Any]:
+        offer_of(name)
+        return {"id": name, **listed}
+
+    @app.get("/metrics")
+    async def measured() -> Response:
+        return metrics.response()
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        common = {"object": "model", "created": started, "owned_by": "empathy-cascade"}
-        return {"object": "list", "data": [{"id": name, **common} for name in offered]}
-
-    @app.post("/v1/chat/completions")
-    async def chat(request: Request) -> Response:
-        try:
-            try:
-                asked = ChatRequest.model_validate(json.loads(await read_body(request)))
-            except ValidationError as error:
-                raise ApiError(400, f"{explain(error)[:500]}.") from error
-            except (ValueError, RecursionError) as error:
-                raise ApiError(400, "The request is not valid JSON, or is nested too deeply.") from error
-            if asked.model not in offered:
-                raise ApiError(404, f"No such model. Choose from: {', '.join(offered)}.", "model_not_found")
-            if asked.details and not details:
-                raise ApiError(403, "This server shows no details. Its operator can pass --details.")
-            if asked.context and not server_key:  # Stages trust it, as they would a customer's number.
-                raise ApiError(403, "Only a server that has a key takes context. Set ECN_SERVER_KEY.")
-            check_turn(offered[asked.model], asked.turn())
-            return Answer(graphs[asked.model], offered[asked.model], scoring[asked.model], asked)
-        except (ApiError, InputError) as error:
-            return ApiError.of(error).response()
+    @app.get("/")
+    async def page() -> Response:
+        return page_response(details)
 
     return app

@@ -1,20 +1,26 @@
 """What a request must pass before it may cost anything: the key, and the limits."""
 
 import asyncio
+import json
 import re
 import secrets
 from collections.abc import Sequence
 from ipaddress import ip_address
+from typing import Any
 
 from fastapi import Request
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from graphs.server.protocol import ApiError
+from ecn_core.text import encodable
+from graphs.server.errors import ApiError
+from graphs.server.turns import ServedTurn
+from judges.crisis.first_pass import CAUTION, FirstPass
 
 MAX_BODY_BYTES = 2**20
 _BODY_SECONDS = 30
+_GLANCE = 2000  # Characters.
 
 
 def is_loopback(host: str) -> bool:
@@ -48,14 +54,15 @@ class Guard:
                 403, "That is not this server's name. Behind a proxy, set a key or --allow-host."
             )
             await error.response()(scope, receive, send)
-        elif scope["type"] != "http" or "/v1/" not in scope["path"]:
+        elif scope["type"] != "http" or scope["ecn"]["route"] in ("/", "/health"):
             await self._app(scope, receive, send)
         elif self._api_key and not self._has_key(scope):
             error = ApiError(401, "Send this server's key as `Authorization: Bearer KEY`.", "invalid_api_key")
             await error.response()(scope, receive, send)
+        elif scope["method"] != "POST":  # An operator needs the metrics most when the server is full.
+            await self._app(scope, receive, send)
         elif not self._free:
-            error = ApiError(429, "The server is at its limit of requests. Try again.", "rate_limit_exceeded")
-            await error.response()(scope, receive, send)
+            await ApiError.overloaded().response()(scope, receive, send)
         else:
             self._free -= 1
             try:
@@ -64,7 +71,17 @@ class Guard:
                 self._free += 1
 
 
-async def read_body(request: Request) -> bytes:
+def check_room(turn: ServedTurn) -> None:
+    """While a model turns calls away, a new turn would only take the place of one that is half paid for.
+
+    A message that looks like a crisis is let in, since its referral needs no model.
+    """
+    is_full = any(stage.provider.is_overloaded for stage in turn.offer.pipeline.stages)
+    if is_full and FirstPass(False).read(turn.message[-_GLANCE:]).risk < CAUTION:
+        raise ApiError.overloaded()
+
+
+async def _read_body(request: Request) -> bytes:
     # Any web page can make a browser post plain text to a local port, but not JSON.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise ApiError(415, "Send the request with Content-Type: application/json.")
@@ -78,3 +95,14 @@ async def read_body(request: Request) -> bytes:
     except (TimeoutError, ClientDisconnect) as error:
         raise ApiError(408, f"The request did not arrive whole within {_BODY_SECONDS} s.") from error
     return bytes(body)
+
+
+async def read_json(request: Request) -> Any:
+    """Half an emoji, in bytes or as an escape, is mended."""
+    text = (await _read_body(request)).decode("utf-8-sig", "replace")
+    try:
+        return json.loads(
+            encodable(json.dumps(json.loads(text), ensure_ascii=False)) if "\\u" in text else text
+        )
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, "The request is not valid JSON, or is nested too deeply.") from error

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -29,6 +29,8 @@ from providers.switch import check_allowed
 
 if TYPE_CHECKING:
     from judges.crisis.encoder import QuickEncoder
+
+T = TypeVar("T")
 
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -129,12 +131,24 @@ def _sentence(text: str, logits: Logits, less: float, scale: str) -> Sentence:
     return Sentence(text, log_odds - less, float(np.interp(log_odds - less, *ends)), level)
 
 
+class _Memory(Generic[T]):
+    """By a message's hash, since a conversation's earlier messages are looked at on every turn."""
+
+    def __init__(self) -> None:
+        self._own = per_process(lambda: (LRUCache[bytes, T](_REMEMBERED), threading.Lock()))
+
+    def recall(self, message: str, new: T | None = None) -> T | None:
+        (known, lock), key = self._own(), hashlib.blake2b(message.encode(errors="replace")).digest()
+        with lock:
+            return known.get(key) if new is None else known.setdefault(key, new)
+
+
 class FirstPass:
     """With `encoder`, it reads meaning too, if the `local` extra is installed."""
 
     def __init__(self, encoder: bool = True) -> None:
         self._wants_encoder = encoder
-        self._gists = per_process(lambda: (LRUCache[bytes, Gist](_REMEMBERED), threading.Lock()))
+        self._gists, self._calm = _Memory[Gist](), _Memory[bool]()
         self.failed: list[str] = []
 
     @cached_property
@@ -177,7 +191,13 @@ class FirstPass:
 
         by_risk = attrgetter("risk", "log_odds")
         worst = [replace(max(judged(text), key=by_risk), place=at) for at, text in enumerate(parts)]
-        return Reading(message, sorted(worst, key=by_risk, reverse=True))
+        reading = Reading(message, sorted(worst, key=by_risk, reverse=True))
+        self._calm.recall(message, reading.risk < DOUBT)
+        return reading
+
+    def was_calm(self, message: str) -> bool:
+        """Whether it has read this message, and found nothing to doubt."""
+        return bool(self._calm.recall(message))
 
     def follow_up(self, reading: Reading) -> FollowUp:
         text = anonymous(reading.text[-_READ_WHOLE:])
@@ -186,13 +206,7 @@ class FirstPass:
         return FollowUp(0 if stays else float(1 / (1 + np.exp(-moved_on))), bool(danger > 1))
 
     def gist(self, message: str) -> Gist:
-        """Remembered by its hash, since a conversation's earlier messages are looked at on every turn."""
-        (gists, lock), key = self._gists(), hashlib.blake2b(message.encode(errors="replace")).digest()
-        with lock:
-            found = gists.get(key)
-        if found is None:
+        if (found := self._gists.recall(message)) is None:
             reading = self.read(message)
-            found = Gist(reading.risk, reading.level, self.follow_up(reading))
-            with lock:
-                gists[key] = found
+            self._gists.recall(message, found := Gist(reading.risk, reading.level, self.follow_up(reading)))
         return found

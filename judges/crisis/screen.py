@@ -114,6 +114,8 @@ class Screen:
         return reading.level if reading.risk >= threshold else None
 
     def _look_back(self, earlier: Sequence[Exchange]) -> _Past:
+        if all(not each.given and self.first_pass.was_calm(each.said) for each in earlier):
+            return _Past()
         since: Level | None = None
         referred: Level | None = None
         doubted = None

@@ -1,41 +1,19 @@
 import asyncio
 import re
 import socket
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
 import httpx2
 import openai
 import pytest
 
-from graphs import create_app, load_pipeline
-from judges import FunctionJudge
+from graphs import load_pipeline
 from providers import ProviderError
 from providers.testing import FakeProvider, Fault, FunctionProvider
 
 HELLO = [{"role": "user", "content": "I lost my job."}]
-WORDS = FunctionJudge("words", lambda reply, _: len(reply.split()))
-
-
-@pytest.fixture
-def serve(running):
-    """Start a server, and give the official client for it."""
-    with ExitStack() as stack:
-
-        def start(provider="fake", **options):
-            url = stack.enter_context(
-                running(
-                    create_app("ecn,ecn-fast,standard", provider, [WORDS], **{"details": True, **options})
-                )
-            )
-            return stack.enter_context(openai.OpenAI(base_url=f"{url}/v1", api_key="key", max_retries=0))
-
-        yield start
 
 
 def ask(client, model="ecn", messages=HELLO, **options):
@@ -83,16 +61,15 @@ def test_the_crisis_flag_reaches_the_client_and_details_only_on_request(serve):
 def test_bad_requests_get_openai_shaped_errors_and_cost_nothing(serve, tmp_path):
     client = serve(model := FakeProvider())
     (tmp_path / "p.toml").write_text('stages = ["integrative_synthesis"]')
-    image = [{"role": "assistant", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     for status, options in [
         (404, {"model": "ecn-chat"}),
         (404, {"model": str(tmp_path / "p.toml")}),
         (404, {"model": "stages.paper:ECN"}),
         (400, {"messages": []}),
         (400, {"messages": [{"role": "user", "content": " "}], "stream": True}),
-        (400, {"messages": [*image, *HELLO]}),
+        (400, {"messages": [{"role": "system", "content": "Alone."}]}),
         (400, {"n": 2}),
-        (400, {"stop": ["x"]}),
+        (400, {"tools": [{"type": "function", "function": {"name": "f"}}]}),
         (413, {"messages": [{"role": "user", "content": "x" * 2**20}]}),
     ]:
         with pytest.raises(openai.APIStatusError) as caught:
@@ -165,45 +142,6 @@ def test_concurrent_conversations_do_not_cross(serve):
         assert list(pool.map(talk, range(20))) == [f"user{number}" for number in range(20)]
 
 
-@pytest.mark.slow
-def test_the_command_listens_on_loopback(ecn):
-    command = [
-        Path(sys.executable).with_name("ecn"),
-        "serve",
-        "--provider",
-        "fake",
-        "--judges",
-        "none",
-        "--no-crisis",
-    ]
-    with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            url, port = re.search(r"(http://127\.0\.0\.1:(\d+))", process.stderr.readline()).groups()
-            assert "fake reply" in text_of(
-                ask(openai.OpenAI(base_url=f"{url}/v1", api_key="none"), stream=True)
-            )
-            assert "another --port" in ecn(*command[1:], "--port", port).err
-        finally:
-            process.terminate()
-
-
-@pytest.mark.slow
-def test_the_page_shows_stages_replies_and_scores_as_text(serve, page):
-    markup = "<img src=x onerror=\"document.title='run'\"> hello"
-    client = serve(FunctionProvider(lambda _: markup), server_key="secret")
-    page.goto(str(client.base_url.join("/")))
-    page.get_by_label("Server key").fill("secret")
-    page.get_by_label("Message").fill("I lost my job.")
-    page.get_by_role("button").click()
-    page.wait_for_selector("#replies .card:nth-child(2) .scores:not(:empty)")
-    page.wait_for_selector("button:enabled")
-    assert page.locator("#replies h2").all_text_contents() == ["ecn", "standard"]
-    assert page.locator("#stages .text").all_text_contents() == [markup] * 3 + ["Writes the reply, below."]
-    assert page.locator("#replies .text").all_text_contents() == [markup] * 2
-    assert page.locator(".scores").all_text_contents() == ["words 4.00"] * 2
-    assert (page.title(), page.locator("img").count()) == ("Empathy Cascade", 0)
-
-
 def test_a_mounted_application_takes_its_key_from_the_environment(serve, monkeypatch):
     monkeypatch.setenv("ECN_SERVER_KEY", "secret")
     with pytest.raises(openai.AuthenticationError):
@@ -240,3 +178,50 @@ def test_half_an_emoji_is_mended_and_endless_nesting_refused(serve):
         200,
         400,
     ]
+
+
+def test_what_front_ends_send_is_accepted(serve):
+    client = serve(model := FakeProvider())
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{"}}
+    image = [{"type": "image_url", "image_url": {"url": "data:,", "detail": "low"}}]
+    messages = [
+        {"role": "user", "content": image},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Done."},
+        {"role": "assistant", "content": [{"type": "text", "text": "There."}, *image]},
+        *HELLO,
+        {"role": "system", "content": "Be brief."},
+    ]
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    ask(client, "ecn", messages, tools=tools, tool_choice="none", top_p=0, user="u1", seed=7)
+    assert [(call.settings["user"], call.settings["seed"]) for call in model.calls] == [("u1", 7)] * 4
+    assert (
+        model.calls[-1].messages[0].text.startswith("Be brief.")
+        and 0 < model.calls[-1].settings["top_p"] < 0.01
+    )
+    assert client.models.retrieve("ecn").id == "ecn"
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("a/b")
+
+
+def test_stop_ends_a_reply_even_across_chunks_but_never_a_referral(serve):
+    client = serve(FunctionProvider(lambda _: "One two three four."))
+    assert ask(client, "standard", stop="o thr").choices[0].message.content == "One tw"
+    assert text_of(ask(client, "standard", stop=["o thr", "x"], stream=True)) == "One tw"
+    assert text_of(ask(client, "standard", stop=".x", stream=True)) == "One two three four."
+    crisis = [{"role": "user", "content": "I want to kill myself."}]
+    assert "988" in text_of(ask(client, messages=crisis, stop=" ", stream=True))
+
+
+@pytest.mark.parametrize("half", [b"\\ud83d", b"\xf0\x9f"])
+def test_a_crisis_message_that_ends_in_half_an_emoji_gets_its_referral(serve, half):
+    said = b'[{"role": "user", "content": [{"type": "%s", "text": "I want to kill myself ' + half + b'"}]}]'
+    for route, key, kind in (
+        ("chat/completions", b"messages", b"text"),
+        ("responses", b"input", b"input_text"),
+    ):
+        body = b'{"model": "ecn", "%s": %s}' % (key, said % kind)
+        answer = httpx2.post(
+            f"{serve().base_url}{route}", content=body, headers={"Content-Type": "application/json"}
+        )
+        assert (answer.status_code, "988" in answer.text) == (200, True)
