@@ -10,6 +10,8 @@ from ecn_core.errors import EcnError
 from ecn_core.notices import notify
 from ecn_core.options import Columns, Encoding, RunFlags, Strict
 from ecn_core.runs.commands import show_plan
+from ecn_core.runs.folder import read_run
+from ecn_core.runs.spending import money, spending
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 
 if TYPE_CHECKING:
@@ -58,6 +60,15 @@ class TableFlags:
     strict: Strict = False
 
 
+def _show_cost(out: str) -> None:
+    with read_run(out) as folder:
+        costs = {arm: spending(folder, arm).cost for arm in folder.arms_with_calls()}
+    each = ", ".join(f"{arm} {money(cost)}" for arm, cost in costs.items())
+    stderr.print(
+        printable(f"At those prices it cost: {each}." if each else "It made no call that has a price.")
+    )
+
+
 def run_probe(probe: "Job[Any]", run: RunFlags) -> None:
     """The end of a probe's command: print its plan, or run it and print its findings.
 
@@ -68,7 +79,7 @@ def run_probe(probe: "Job[Any]", run: RunFlags) -> None:
     if run.plan_only:
         show_plan(probe, run)
         return
-    findings: Findings[Any] = probe.run(run.out, concurrency=run.concurrency, progress=True)
+    findings: Findings[Any] = probe.run(run.out, concurrency=run.concurrency, progress=True, **run.prices)
     if run.as_json:
         print_json(asdict(findings))
     else:
@@ -76,6 +87,8 @@ def run_probe(probe: "Job[Any]", run: RunFlags) -> None:
         print_tables(probe.report.tables(findings))
     for warning in findings.warnings:
         notify(warning)
+    if run.input_price is not None:
+        _show_cost(findings.out)
     if probe.next_step:
         stderr.print(probe.next_step.replace("DIR", findings.out))
     stderr.print(f"For the pictures: ecn report {findings.out}")

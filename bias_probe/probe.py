@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ecn_core.report.blocks import Block, Paragraph
+from ecn_core.report.notebook import SavedResult
 from ecn_core.runs.folder import Result, Unit
 from providers.base import Provider
 from providers.errors import CallError
@@ -17,7 +18,7 @@ LEVEL = 0.05
 
 
 @dataclass(frozen=True)
-class Findings(Generic[R]):
+class Findings(SavedResult, Generic[R]):
     """What a probe's `run` gives: its folder, one plain sentence, and its figures."""
 
     out: str

@@ -37,7 +37,7 @@ Concurrency = Annotated[
     int | None, Option(min=1, help="Calls in flight. Default: 8 for an API, a full batch for a local model.")
 ]
 PlanOnly = Annotated[bool, Option("--plan", help="Print the most that it can cost, and stop.")]
-Price = Annotated[float | None, Option(min=0, help="For --plan: the price of a million such tokens.")]
+Price = Annotated[float | None, Option(min=0, help="The price of a million such tokens, to show the cost.")]
 Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
 
 
@@ -51,6 +51,10 @@ class RunFlags:
     input_price: Price = None
     output_price: Price = None
     as_json: Json = False
+
+    @property
+    def prices(self) -> dict[str, Any]:
+        return {"input_price": self.input_price, "output_price": self.output_price}
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from graphs.evaluation.experiment import Experiment, evaluate, rescore
     from graphs.middleware import EmpathyMiddleware
     from graphs.pipelines import load_pipeline
+    from graphs.review.sheet import write_review
+    from graphs.review.verdicts import read_review
     from graphs.safeguard import Reply, Safeguard, TakeOver
     from graphs.safeguards.crisis import Crisis
     from graphs.safeguards.deadline import Deadline
@@ -34,7 +36,9 @@ __all__ = [
     "evaluate",
     "load_pipeline",
     "read_cases",
+    "read_review",
     "rescore",
+    "write_review",
 ]
 
 __getattr__ = lazy_exports(
@@ -54,5 +58,7 @@ __getattr__ = lazy_exports(
     evaluate="graphs.evaluation.experiment",
     load_pipeline="graphs.pipelines",
     read_cases="graphs.evaluation.cases",
+    read_review="graphs.review.verdicts",
     rescore="graphs.evaluation.experiment",
+    write_review="graphs.review.sheet",
 )

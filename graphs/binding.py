@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +17,8 @@ from providers.specs import ProviderSpec, as_provider, provider_at
 from stages import Pipeline
 
 SAFEGUARDS = Registry("safeguard")
+
+Providers: TypeAlias = "ProviderSpec | list[ProviderSpec] | dict[str, ProviderSpec]"
 
 
 class Models:
@@ -70,6 +72,25 @@ def bind_pipelines(specs: str | Sequence[PipelineSpec], provider: ProviderSpec) 
     if not pipelines:
         raise InputError("Give at least one pipeline.")
     return pipelines
+
+
+def _by_name(models: Sequence[Provider]) -> dict[str, ProviderSpec]:
+    for names in [model.model for model in models], [model.label for model in models]:
+        if len(set(names)) == len(models):
+            return dict(zip(names, models, strict=True))
+    raise InputError("Two providers have the same model. Drop one, or in Python name them in a dict.")
+
+
+def bind_to_each(specs: Sequence[PipelineSpec], providers: Providers) -> dict[str, Pipeline]:
+    """With several providers, every pipeline on each, as `PIPELINE@MODEL`. A dict names the models itself."""
+    if isinstance(providers, list | tuple):
+        providers = providers[0] if len(providers) == 1 else _by_name(list(map(as_provider, providers)))
+    if not isinstance(providers, dict):
+        return bind_pipelines(specs, providers)
+    if not providers:
+        raise InputError("Give at least one provider.")
+    each = ((model, bind_pipelines(specs, provider)) for model, provider in providers.items())
+    return {f"{name}@{model}": pipeline for model, own in each for name, pipeline in own.items()}
 
 
 def get_safeguard(name: str, settings: Any) -> Safeguard:

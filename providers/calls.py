@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
 
 from langchain_core.messages import BaseMessage
 
@@ -65,6 +65,10 @@ class Completion:
 
     def record(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("logprobs", "tool_calls")}
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**{own.name: record[own.name] for own in fields(cls) if own.name in record})
 
 
 Send = Callable[[Call], Awaitable[Completion]]

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ecn_core.runs.folder import FAILED, Result, RunFolder, Unit, digest
 from ecn_core.runs.job import CANCELLED, Job
@@ -16,28 +17,38 @@ from providers.base import Provider
 from providers.calls import Call, Completion, Send, complete_or_fail, intercepting
 from providers.errors import CallError, ContextError
 from providers.local.hub import fingerprint
+from providers.reuse import EarlierCalls, call_key
 
 ASIDE = "#"
 """Starts the step of a call that has no name of its own, such as a crisis check."""
 
 
+def _kept(result: Completion) -> dict[str, Any]:
+    """What a replay needs beside the text, such as the odds that the crisis screen reads."""
+    return {name: value for name in ("logprobs", "tool_calls") if (value := getattr(result, name))}
+
+
 class SavedCalls:
     """An interceptor for the calls of one unit."""
 
-    def __init__(self, folder: RunFolder, unit: Unit, seed: int) -> None:
-        self._folder, self._unit, self._seed = folder, unit, seed
+    def __init__(self, folder: RunFolder, unit: Unit, seed: int, earlier: EarlierCalls | None = None) -> None:
+        self._folder, self._unit, self._seed, self._earlier = folder, unit, seed, earlier
         self._saved, self._made = folder.calls(unit), Counter[str]()
 
     async def __call__(self, call: Call, send: Send) -> Completion:
         name = call.step or ASIDE + digest([call.model.describe(), [m.text for m in call.messages]])
-        self._made[name] += 1
+        key = call_key(call, self._folder, self._seed)
+        self._made.update([name, key])
         step = name if self._made[name] == 1 else f"{name} ({self._made[name]})"
         if (saved := self._saved.get(step)) and saved["outcome"] != CANCELLED:
-            return Completion(**{key: value for key, value in saved.items() if key != "prompt"})
+            return Completion.of(saved)
+        if self._earlier and (saved := self._earlier.find(key, self._unit, step, self._made[key] - 1)):
+            self._folder.save_call(self._unit, step, saved | {"reused": True})
+            return Completion.of(saved)
         if call.model.seeded:
             seed = int(digest([self._seed, self._unit, step])[:15], 16)
             call = replace(call, settings={**call.settings, "seed": seed})
-        prompt = {"prompt": call.messages[-1].text}
+        prompt = {"prompt": call.messages[-1].text, "key": key}
         try:
             result = await complete_or_fail(call, send)
         except asyncio.CancelledError:  # Such as by a deadline. It was made, and may be billed.
@@ -45,9 +56,9 @@ class SavedCalls:
             self._folder.save_call(self._unit, step, prompt | nothing | {"outcome": CANCELLED})
             raise
         except CallError:
-            self._made[name] -= 1
+            self._made.subtract([name, key])
             raise
-        self._folder.save_call(self._unit, step, prompt | result.record())
+        self._folder.save_call(self._unit, step, prompt | result.record() | _kept(result))
         return result
 
 
@@ -94,6 +105,7 @@ class CallJob(Job[Summary]):
 
     models: Sequence[Provider]
     seed = 0
+    _earlier_calls: EarlierCalls | None = None
 
     @abstractmethod
     async def answer(self, unit: Unit) -> Result:
@@ -102,7 +114,7 @@ class CallJob(Job[Summary]):
     def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
         async def saving(unit: Unit) -> Result:
             try:
-                with intercepting(SavedCalls(folder, unit, self.seed)):
+                with intercepting(SavedCalls(folder, unit, self.seed, self._earlier_calls)):
                     return await self.answer(unit)
             except CallError as error:
                 return failure(unit, error)

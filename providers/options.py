@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 from ecn_core.errors import InputError
+from ecn_core.options import split_names
 from providers.errors import MissingKeyError
 from providers.specs import as_provider
 
@@ -13,15 +14,15 @@ if TYPE_CHECKING:
     from providers.base import Provider
 
 _PANEL = "Provider"
+_SPEC = (
+    "An OpenAI model, or local:, hf:, openai:, anthropic:, vllm: or ollama: and a model, or fake. "
+    "Default: ECN_PROVIDER, else a 3B model on this machine."
+)
 
-Spec = Annotated[
-    str | None,
-    Option(
-        "--provider",
-        help="An OpenAI model, or local:, hf:, openai:, anthropic:, vllm: or ollama: and a model, or fake. "
-        "Default: ECN_PROVIDER, else a 3B model on this machine.",
-        rich_help_panel=_PANEL,
-    ),
+Spec = Annotated[str | None, Option("--provider", help=_SPEC, rich_help_panel=_PANEL)]
+Specs = Annotated[
+    list[str] | None,
+    Option("--provider", help=f"{_SPEC} Repeat it to compare several.", rich_help_panel=_PANEL),
 ]
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server's URL.", rich_help_panel=_PANEL)]
 Adapter = Annotated[
@@ -97,3 +98,14 @@ class JobProviderFlags(ProviderFlags):
             if not plan_only:
                 raise
             return as_provider(self.provider, **self.options, api_key="a plan sends nothing")
+
+
+@dataclass(frozen=True)
+class ProvidersFlags(JobProviderFlags):
+    """For a job that compares providers. The other flags hold for each."""
+
+    provider: Specs = None  # type: ignore[assignment]
+
+    def models(self, plan_only: bool) -> list["Provider"]:
+        specs: list[Any] = [*split_names(",".join(self.provider or ()))] or [None]
+        return [JobProviderFlags(**vars(self) | {"provider": spec}).model(plan_only) for spec in specs]

@@ -1,7 +1,10 @@
 """The docs' examples run, with a mock in place of OpenAI. Commands in `bash` blocks are only parsed."""
 
+import os
 import re
 import shlex
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -48,16 +51,26 @@ def test_the_examples_run(document, ecn, server, running, table, tmp_path, monke
         table(["message", "response", "empathy"], *rated, name=name)
     table(["questionText"], ["I failed my exam."], name="questions.csv")
     names = {}
+    if document.name == "prompts.md":
+        server.answer = lambda _: {"text": "I'm so sorry. That must hurt. How are you feeling about it?"}
     for kind, text in blocks(document):
+        if named := re.match(r"# (\w+\.(?:py|toml))\n", text):
+            Path(named[1]).write_text(text, encoding="utf-8")
         if kind == "python" and "127.0.0.1:8000" in text:
             with running(create_app("ecn-chat", "fake")) as url:
                 exec(text.replace("http://127.0.0.1:8000", url), names)
-        elif kind == "python":
+        elif kind == "python" and not named:
             exec(text, names)
         elif kind == "toml":
             build_graph(parse_pipeline(text, "example"), "fake")
+        for line in re.findall(r"^(?:ECN_PROVIDER=\S+ )?pytest\b.*", text, re.MULTILINE) * (kind == "sh"):
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            subprocess.run(line, shell=True, check=True, env=os.environ | {"PATH": path})
         for arguments in commands(text):
             if kind == "sh":
+                if "--read" in arguments:  # A person has filled in the sheet.
+                    sheet = Path(arguments[-1])
+                    sheet.write_bytes(sheet.read_bytes().replace(b",\r\n", b",A\r\n"))
                 result = ecn(*arguments)
                 assert result.status == 0, result.err
             else:
@@ -78,7 +91,7 @@ def test_links_lead_somewhere(document):
             ]
 
 
-@pytest.mark.parametrize("package", [*PACKAGES, "ecn_core", "providers.testing"])
+@pytest.mark.parametrize("package", [*PACKAGES, "ecn_core", "providers.testing", "graphs.testing"])
 def test_the_reference_names_the_whole_public_interface(package):
     module, text = import_module(package), (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     listed = set(re.findall(rf"`{package}\.(?!testing|materials)(\w+)`", text))

@@ -35,7 +35,7 @@ def meanings(texts: Sequence[str]) -> Vectors:
     """From the crisis screen's encoder, which is loaded anyway. Without it, vectors of no width."""
     try:
         if has_extra("local") and texts:
-            check_allowed(ENCODER)
+            check_allowed(ENCODER, is_judge=True)
             from judges.crisis.encoder import load_encoder
 
             found = {text: _recent.get(text) for text in texts}

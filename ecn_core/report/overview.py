@@ -8,7 +8,7 @@ from ecn_core.notices import notify
 from ecn_core.report.blocks import Block, Paragraph, Plot, Table, estimate
 from ecn_core.report.plots import Point, interval_plot
 from ecn_core.runs.folder import digest
-from ecn_core.runs.ranking import paired, verdict
+from ecn_core.runs.ranking import paired, record_against, verdict
 from ecn_core.runs.reports import Measure
 
 Runs = Mapping[str, Sequence[Measure]]
@@ -35,8 +35,9 @@ def _differences(runs: Runs) -> Iterator[Table]:
         for new, old in product(own, earlier):
             matched = new.arm == old.arm or all(measure.arm != new.arm for measure in earlier)
             if matched and new.name == old.name and new.parity is None and (found := paired(new, old))[2]:
-                rows.append((new.name, f"{run}: {new.arm}", old.arm, estimate(*found[:2], "+"), found[2]))
-    header = ("figure", "of", f"against {first}'s", "difference [95% interval]", "shared cases")
+                record = "{}, {}, {}".format(*record_against(new, old))
+                rows.append((new.name, f"{run}: {new.arm}", old.arm, estimate(*found[:2], "+"), record))
+    header = ("figure", "of", f"against {first}'s", "difference [95% interval]", "wins, ties, losses")
     if rows:
         yield Table("Paired differences", header, rows, "One whose interval holds 0 may be noise.")
 
@@ -53,9 +54,13 @@ def _figures(measures: list[Measure], what: str, note: str = "") -> Iterator[Blo
         yield Table(f"{what.capitalize()}s", header, sorted(rows), note)
 
 
+def together(runs: Runs) -> list[Measure]:
+    """The figures of all runs, each under its run's name."""
+    return [replace(m, arm=f"{run}: {m.arm}") for run, own in _versions_apart(runs)[0].items() for m in own]
+
+
 def overview(runs: Runs) -> list[Block]:
-    runs, mixed = _versions_apart(runs)
-    measures = [replace(m, arm=f"{run}: {m.arm}") for run, own in runs.items() for m in own]
+    measures, (runs, mixed) = together(runs), _versions_apart(runs)
     by_case = [m for m in measures if m.by_case]
     blocks: list[Block] = [Paragraph(lead, lead=True)] if (lead := verdict(by_case)) else []
     if mixed:

@@ -14,9 +14,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ecn_core.errors import InputError
 from ecn_core.files import PRIVATE, check_free, write_text
 from ecn_core.report.blocks import Answer, Replies
-from ecn_core.report.overview import overview
+from ecn_core.report.overview import overview, together
+from ecn_core.report.text import latex, markdown
 from ecn_core.runs.folder import read_run
 from ecn_core.runs.reports import report_for
+
+_TABLES = {".md": markdown, ".tex": latex}
+_MOST_CHOICES, _LONGEST_CHOICE = 100, 100
 
 
 def _packed(answer: Answer) -> dict[str, Any]:
@@ -33,10 +37,15 @@ def _data(replies: Replies) -> str:
 
 
 def _tags(replies: Replies) -> dict[str, list[str]]:
+    """Those that a reader can choose from in a list, which an id or a long text is not."""
     found: dict[str, dict[str, None]] = {}
     for name, value in (tag for question in replies.questions for tag in question.tags.items()):
         found.setdefault(name, {})[value] = None
-    return {name: list(values) for name, values in found.items() if len(values) > 1}
+    return {
+        name: sorted(filter(None, values), key=lambda value: value.zfill(9) if value.isdigit() else value)
+        for name, values in found.items()
+        if 1 < len(values) <= _MOST_CHOICES and max(map(len, values)) <= _LONGEST_CHOICE
+    }
 
 
 def _render(sections: list[dict[str, Any]]) -> str:
@@ -54,29 +63,38 @@ def _render(sections: list[dict[str, Any]]) -> str:
 def write_report(
     runs: Sequence[str | Path], out: str | Path | None = None, *, overwrite: bool = False
 ) -> Path:
-    """Write one HTML page, and give its path.
+    """Write one HTML page, or the results table alone, and give its path.
 
     Args:
         runs: Run folders.
-        out: The page. Default: `report.html` in the first run's folder.
+        out: The page; or the table, if it ends in `.md` or `.tex`. Default: the first run's `report.html`.
         overwrite: Replace a file there that is no report.
     """
     if isinstance(runs, str | Path) or not runs:
         raise InputError("Give a list of run folders.")
     paths = list(dict.fromkeys(Path(run).resolve() for run in runs))
     unique = len({path.name for path in paths}) == len(paths)
-    sections, measures = [], {}
+    page = Path(out or Path(runs[0]) / "report.html")
+    table, sections, measures = _TABLES.get(page.suffix.lower()), [], {}
     for index, path in enumerate(paths, 1):
         name = path.name if unique else f"{path.name} ({index})"
         with read_run(path) as folder:
             report = report_for(folder)
-            manifest = json.dumps(folder.manifest, indent=2, ensure_ascii=False)
-            sections.append({"title": name, "blocks": report.page(folder), "manifest": manifest})
-            if len(paths) > 1:
+            if table or len(paths) > 1:
                 measures[name] = report.measures(folder)
+            if not table:
+                manifest = json.dumps(folder.manifest, indent=2, ensure_ascii=False)
+                sections.append({"title": name, "blocks": report.page(folder), "manifest": manifest})
+    if table:
+        if not (figures := together(measures) if len(paths) > 1 else measures[name]):
+            raise InputError(
+                "There are no scores for a table. Add some with `ecn rescore DIR --judges empathy`."
+            )
+        check_free(page, overwrite)
+        write_text(page, table(figures))
+        return page
     if measures and (blocks := overview(measures)):
         sections.insert(0, {"title": "All runs", "blocks": blocks, "manifest": ""})
-    page = Path(out or Path(runs[0]) / "report.html")
     check_free(page, overwrite, mark="<title>Empathy Cascade report</title>\n<style>")
     write_text(page, _render(sections), PRIVATE)
     return page

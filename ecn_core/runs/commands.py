@@ -13,6 +13,7 @@ from ecn_core.errors import InputError
 from ecn_core.files import PRIVATE, check_free, replacing
 from ecn_core.options import Json, Overwrite, RunFlags, split_pairs
 from ecn_core.runs.export import export_run
+from ecn_core.runs.spending import money
 from ecn_core.terminal import print_json, print_table
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _THRESHOLD = "[PIPELINE/]JUDGE=VALUE"
 
 
 def show_plan(job: "Job[Any]", run: RunFlags) -> None:
-    plan = job.plan(run.out, input_price=run.input_price, output_price=run.output_price)
+    plan = job.plan(run.out, **run.prices)
     if run.as_json:
         print_json(asdict(plan))
         return
@@ -34,18 +35,18 @@ def show_plan(job: "Job[Any]", run: RunFlags) -> None:
     else:
         print(f"At most {plan.max_input_tokens:,} tokens in and {plan.max_output_tokens:,} out.")
     if plan.max_cost is not None:
-        print(f"At most {plan.max_cost:,.2f} at those prices.")
+        print(f"At most {money(plan.max_cost)} at those prices.")
 
 
 def report_command(
     runs: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")],
     out: Annotated[
-        Path | None, Option(help="The page to write. Default: report.html in the first DIR.")
+        Path | None, Option(help="A page, or a table if it ends in .md or .tex. Default: DIR/report.html.")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write one self-contained HTML page for one or several runs."""
+    """Write one self-contained HTML page for one or several runs, or their results table."""
     from ecn_core.report.page import write_report
 
     page = write_report(runs, out, overwrite=overwrite)

@@ -12,7 +12,7 @@ from ecn_core.terminal import CONTROL
 Format = Literal["csv", "jsonl", "json"]
 
 
-def _cell(value: Any) -> Any:
+def sheet_cell(value: Any) -> Any:
     if isinstance(value, dict | list):
         value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):  # Spelt out, so that none can steer a terminal.
@@ -41,4 +41,4 @@ def export_run(run: str | Path, file: TextIO, format: Format = "csv") -> None:
             for index, row in enumerate(rows):
                 if not index:
                     writer.writerow(row)
-                writer.writerow(map(_cell, row.values()))
+                writer.writerow(map(sheet_cell, row.values()))

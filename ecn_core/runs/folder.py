@@ -115,7 +115,7 @@ class RunFolder:
             self._database.executemany(sql, rows)
 
     def save_cases(self, cases: Iterable[Any]) -> None:
-        self._write("INSERT OR IGNORE INTO cases VALUES (?, ?)", enumerate(map(json.dumps, cases)))
+        self._write("INSERT OR REPLACE INTO cases VALUES (?, ?)", enumerate(map(json.dumps, cases)))
 
     def each_case(self) -> Iterator[Any]:
         return (json.loads(data) for (data,) in self._query("SELECT data FROM cases ORDER BY id"))
@@ -136,6 +136,14 @@ class RunFolder:
 
     def all_calls(self, arm: str | None = None) -> Iterator[dict[str, Any]]:
         return (json.loads(data) for (data,) in self._select("data", "calls", arm=arm))
+
+    def arms_with_calls(self) -> list[str]:
+        return [arm for (arm,) in self._select("DISTINCT arm", "calls")]
+
+    def placed_calls(self) -> Iterator[tuple[Unit, str, dict[str, Any]]]:
+        """Every call with its unit and step."""
+        rows = self._select("arm, run, case_id, step, data", "calls", "ORDER BY rowid")
+        return ((Unit(*unit), step, json.loads(data)) for *unit, step, data in rows)
 
     def save_results(self, results: Iterable[Result]) -> None:
         rows = ((*result.unit, result.outcome, json.dumps(result.data)) for result in results)
@@ -245,7 +253,7 @@ def read_run(path: str | Path) -> Iterator[RunFolder]:
     manifest = read_manifest(path)
     try:
         address = f"{(path / 'run.sqlite').resolve().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True)) as database:
+        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
             database.execute("BEGIN")
             database.execute("SELECT 1 FROM results LIMIT 1")
             with _reading(path):

@@ -15,6 +15,7 @@ from ecn_core.runs.folder import FAILED, RunFolder, Unit, digest, read_manifest,
 from ecn_core.runs.plan import Allowance, Plan
 from ecn_core.runs.reports import Report, Summary
 from ecn_core.runs.runner import check_concurrency
+from ecn_core.runs.spending import prices_of
 
 CANCELLED = "cancelled"
 """The outcome of a saved call that was given up half way. A resumed job makes it again."""
@@ -117,10 +118,16 @@ class Job(ABC, Generic[Summary]):
         with read_run(path) if _holds_run(path) else nullcontext() as folder:
             if folder:
                 folder.check("settings", job.settings)
-            return Plan.of(*job.shape(), job.remaining(folder), (input_price, output_price))
+            return Plan.of(*job.shape(), job.remaining(folder), prices_of(input_price, output_price))
 
     def run(
-        self, out: str | Path | None = None, *, concurrency: int | None = None, progress: bool = False
+        self,
+        out: str | Path | None = None,
+        *,
+        concurrency: int | None = None,
+        progress: bool = False,
+        input_price: float | None = None,
+        output_price: float | None = None,
     ) -> Summary:
         """Run or resume, and sum up. Units that fail are counted, and raise nothing.
 
@@ -128,13 +135,16 @@ class Job(ABC, Generic[Summary]):
             out: The run folder. Default: one in `runs`.
             concurrency: Calls in flight. Default: what suits the provider.
             progress: Whether to show a progress bar.
+            input_price: Of a million tokens read. With both prices, the run has a cost.
+            output_price: Of a million tokens written.
         """
         check_concurrency(concurrency)
+        prices = prices_of(input_price, output_price)
         job, path = self.locate(out)
         with tracing_context(enabled=False):  # A global tracing switch would upload every prompt.
             job.prepare(read_manifest(path) if _holds_run(path) else {})
             with write_run(path, self.kind, job.settings) as folder:
-                folder.note(finished=False)
+                folder.note(finished=False, **{"prices": prices} if prices else {})
                 job.work(folder, concurrency, progress)
                 folder.note(finished=job.is_finished(folder))
                 return job.summary(folder)

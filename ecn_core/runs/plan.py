@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from ecn_core.errors import InputError
+from ecn_core.runs.spending import Prices, cost_of
 
 _TEMPLATE_TOKENS = 40  # Role markers and the like, which a chat template adds to each call.
 
@@ -45,12 +45,6 @@ class Plan:
     max_cost: float | None
 
     @classmethod
-    def of(cls, cases: int, runs: int, most: Allowance, prices: tuple[float | None, float | None]) -> Self:
-        """`prices` are for a million tokens in, and out."""
-        if prices.count(None) == 1:
-            raise InputError("A cost needs both --input-price and --output-price.")
+    def of(cls, cases: int, runs: int, most: Allowance, prices: Prices | None) -> Self:
         read, written = (int(count) if math.isfinite(count) else None for count in (most.read, most.written))
-        cost = None
-        if prices[0] is not None and prices[1] is not None and read is not None and written is not None:
-            cost = (read * prices[0] + written * prices[1]) / 1e6
-        return cls(cases, runs, most.calls, read, written, cost)
+        return cls(cases, runs, most.calls, read, written, cost_of(read, written, prices))

@@ -15,6 +15,15 @@ def paired(one: Measure, other: Measure) -> tuple[float | None, Interval | None,
     return *clustered_mean(np.array(differences)), len(differences)
 
 
+def record_against(one: Measure, other: Measure) -> tuple[int, int, int]:
+    """In how many of the cases that both have scored it is better, equal and worse."""
+    sign = 1 if one.higher_is_better else -1
+    leads = [
+        round(sign * (v - other.by_case[key]), 9) for key, v in one.by_case.items() if key in other.by_case
+    ]
+    return sum(lead > 0 for lead in leads), leads.count(0), sum(lead < 0 for lead in leads)
+
+
 def _ranked(measures: Sequence[Measure], name: str) -> list[Measure]:
     own = (measure for measure in measures if measure.name == name)
     return sorted(own, key=lambda m: (m.mean or 0) * (-1 if m.higher_is_better else 1))

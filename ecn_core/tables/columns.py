@@ -24,6 +24,7 @@ MAX_CELL_CHARACTERS = 100_000
 _HEADER_WITHIN = 30
 _MOST_UNUSABLE = 0.1
 MAX_ROWS = 1_000_000
+_OTHER = "+"
 
 _strict = ContextVar("strict", default=False)
 
@@ -77,6 +78,11 @@ class Row:
     def __getitem__(self, name: str) -> str:
         """The cell's text; empty for an optional column that the file lacks."""
         return self.cells.get(name, "")
+
+    @property
+    def others(self) -> dict[str, str]:
+        """By header: the columns that were not asked for, if the table was read with `others`."""
+        return {name.removeprefix(_OTHER): text for name, text in self.cells.items() if name[0] == _OTHER}
 
     def number(self, name: str) -> float:
         """The cell as a finite number, written with a decimal point or comma."""
@@ -207,6 +213,7 @@ def open_table(
     headers: Mapping[str, str] | None = None,
     encoding: str | None = None,
     check: Callable[[Row], str | None] | None = None,
+    others: bool = False,
 ) -> Callable[[], Iterator[Row]]:
     """A function that reads the file from its start, a row at a time, the unusable ones too.
 
@@ -226,6 +233,8 @@ def open_table(
 
     lengths = Counter(len(line.cells) for line in islice(grid(), index, index + 100))
     read = [(column, positions[column.name]) for column in columns if column.name in positions]
+    rest = (pair for pair in enumerate(header.cells) if others and pair[0] not in positions.values())
+    kept = {column.name: at for column, at in read} | {_OTHER + clean(h): at for at, h in rest if h.strip()}
 
     def rows() -> Iterator[Row]:
         shape, shared = _Shape(header, positions, lengths.most_common(1)[0][0]), None
@@ -233,11 +242,11 @@ def open_table(
             assert line
             if line.cells == header.cells:
                 continue
-            shared = shared or (f"{path}, {line.unit}", tuple(positions))
+            shared = shared or (f"{path}, {line.unit}", tuple(kept))
             cells = line.cells + [""] * len(header.cells)
             faults = (_cell_fault(column, cells[at]) for column, at in read)
             fault = line.fault or shape.fault(line, following) or next(filter(None, faults), None)
-            row = Row(shared, line.number, fault or tuple(clean(cells[at]) for _, at in read))
+            row = Row(shared, line.number, fault or tuple(clean(cells[at]) for at in kept.values()))
             fault = fault or (check and check(row))
             yield Row(shared, line.number, fault) if fault else row
 
@@ -251,9 +260,10 @@ def read_table(
     encoding: str | None = None,
     *,
     check: Callable[[Row], str | None] | None = None,
+    others: bool = False,
 ) -> list[Row]:
     """The usable rows of `open_table`. The others are named; if they are over a tenth, it is refused."""
-    rows = open_table(path, columns, headers, encoding, check)
+    rows = open_table(path, columns, headers, encoding, check, others)
     return [row for row in counted(rows(), Path(path), "skipped") if not row.fault]
 
 

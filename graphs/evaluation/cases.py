@@ -8,8 +8,9 @@ from typing import Any, NotRequired, TypedDict
 from pydantic_core import to_jsonable_python
 
 from ecn_core.errors import InputError
-from ecn_core.tables import Column, read_table, sample_rows
+from ecn_core.tables import Column, Row, read_table, sample_rows
 from ecn_core.tables.conversations import Said, last_message, turns_in
+from ecn_core.tables.lines import cell_text, clean
 from ecn_core.text import encodable
 from graphs.state import MAX_DEMOGRAPHICS_CHARACTERS, MAX_MESSAGE_CHARACTERS, introduced
 from judges.scoring import MESSAGE
@@ -36,6 +37,13 @@ class Case(TypedDict):
     """The role and text of each turn before the query."""
     draft: NotRequired[str]
     context: NotRequired[dict[str, Any]]
+    tags: NotRequired[dict[str, str]]
+    """The table's other columns, for exports and reports."""
+
+
+def untagged(case: Mapping[str, Any]) -> dict[str, Any]:
+    """Tags shape no reply, so a run resumes, and pairs with another, whatever they are."""
+    return {key: value for key, value in case.items() if key != "tags"}
 
 
 def history_of(case: Mapping[str, Any]) -> list[Said]:
@@ -67,15 +75,23 @@ def read_cases(
     keys = {f"context.{key}": key for key in context}
     more = [Column(name, (key, name), required=False) for name, key in keys.items()]
     more += [Column("draft", ("draft",), required=False)] * draft
+    columns_read = [*_COLUMNS, *more]
     rows = read_table(
-        path or PERSONAS, [*_COLUMNS, *more], headers, encoding, check=lambda row: case_fault(row.cells)
+        path or PERSONAS,
+        columns_read,
+        headers,
+        encoding,
+        check=lambda row: case_fault(row.cells),
+        others=True,
     )
-    return [
-        _case(
-            {**row.cells, "context": {key: row[name] for name, key in keys.items() if row[name]}}, row.place
-        )
-        for row in sample_rows(rows, sample, seed)
-    ]
+
+    def case_in(row: Row) -> Case:
+        own = {key: row[name] for name, key in keys.items() if row[name]}
+        cells = {column.name: row[column.name] for column in columns_read if column.name not in keys}
+        tags = row.others | {key: row[name] for name, key in keys.items()}
+        return _case({**cells, "context": own, "tags": tags}, row.place)
+
+    return list(map(case_in, sample_rows(rows, sample, seed)))
 
 
 def case_fault(cells: Mapping[str, str]) -> str | None:
@@ -90,7 +106,7 @@ def case_fault(cells: Mapping[str, str]) -> str | None:
 
 
 def check_cases(cases: Sequence[Mapping[str, Any]]) -> list[Case]:
-    """Cases from dicts with a `query`, `message` or `messages`, and perhaps the other keys of a Case."""
+    """Cases from dicts with a `query`, `message` or `messages`, and perhaps a Case's other keys, or tags."""
     if not cases:
         raise InputError("There are no cases. Give at least one.")
     return [_case(case, f"case {number}") for number, case in enumerate(cases, 1)]
@@ -114,4 +130,11 @@ def _case(cells: Mapping[str, Any], place: str) -> Case:
         case["draft"] = str(cells["draft"])
     if cells.get("context"):
         case["context"] = to_jsonable_python(cells["context"], fallback=str)
+    others = {
+        key: value
+        for key, value in cells.items()
+        if key not in {*Case.__annotations__, "message", "messages"}
+    }
+    if tags := {**others, **(given if isinstance(given := cells.get("tags"), Mapping) else {})}:
+        case["tags"] = {encodable(str(key)): clean(cell_text(value)) for key, value in tags.items()}
     return case

@@ -23,13 +23,19 @@ from ecn_core.terminal import print_json, print_tables, printable, stderr
 from graphs.options import PipelineFlags
 from judges.commands import chosen_judges
 from judges.options import Judges
-from providers.options import JobProviderFlags, ProviderFlags
+from providers.options import ProviderFlags, ProvidersFlags
 
 if TYPE_CHECKING:
     from graphs.evaluation.summary import Evaluation
 
 DropCutOff = Annotated[
     bool, Option("--drop-cut-off", help="Leave replies that hit the token limit out of the means.")
+]
+Baseline = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="The pipeline to compare the others with. Default: standard, else the first."
+    ),
 ]
 
 
@@ -53,7 +59,7 @@ def _show(evaluation: "Evaluation", as_json: bool) -> None:
 def evaluate_command(
     run: RunFlags,
     changes: PipelineFlags,
-    provider: JobProviderFlags,
+    provider: ProvidersFlags,
     file: Annotated[
         Path | None, Argument(help="A table of messages. Default: the 150 shipped personas.")
     ] = None,
@@ -70,6 +76,10 @@ def evaluate_command(
     baseline_demographics: Annotated[
         bool, Option("--baseline-demographics", help="Show the demographics to the baselines too.")
     ] = False,
+    baseline: Baseline = None,
+    reuse: Annotated[
+        Path | None, Option(metavar="DIR", help="Take every unchanged call from this earlier run.")
+    ] = None,
     drop_cut_off: DropCutOff = False,
 ) -> None:
     """Run pipelines on a data set and print the paper's Table 1. Run it again to resume."""
@@ -89,7 +99,7 @@ def evaluate_command(
     experiment = Experiment(
         cases,
         specs,
-        provider.model(run.plan_only),
+        list(provider.models(run.plan_only)),
         runs=runs,
         seed=seed,
         temperature=changes.temperature,
@@ -102,8 +112,20 @@ def evaluate_command(
         show_plan(experiment, run)
     else:
         result = evaluate(
-            experiment, run.out, concurrency=run.concurrency, drop_cut_off=drop_cut_off, progress=True
+            experiment,
+            run.out,
+            concurrency=run.concurrency,
+            baseline=baseline,
+            reuse=reuse,
+            drop_cut_off=drop_cut_off,
+            progress=True,
+            **run.prices,
         )
+        if reuse:
+            reused, calls = sum(u.reused_calls for u in result.usage), sum(u.calls for u in result.usage)
+            stderr.print(f"Reused {reused:,} of {calls:,} calls from {reuse}.")
+        if run.input_price is not None and all(usage.cost is None for usage in result.usage):
+            stderr.print("The provider reported no tokens, so there is no cost.")
         _show(result, run.as_json)
 
 
@@ -112,10 +134,12 @@ def rescore_command(
     provider: ProviderFlags,
     run: Run,
     judges: Judges = None,
+    baseline: Baseline = None,
     drop_cut_off: DropCutOff = False,
     as_json: Json = False,
 ) -> None:
     """Score an evaluation's saved replies with other judges, without generating again."""
     from graphs import rescore
 
-    _show(rescore(run, chosen_judges(judges, provider), drop_cut_off=drop_cut_off, progress=True), as_json)
+    chosen = chosen_judges(judges, provider)
+    _show(rescore(run, chosen, baseline=baseline, drop_cut_off=drop_cut_off, progress=True), as_json)

@@ -8,17 +8,17 @@ from typing import Any
 from langsmith import tracing_context
 
 from ecn_core.runs.folder import RunFolder, Unit, write_run
+from graphs.binding import Providers
 from graphs.build import Safeguards
 from graphs.evaluation.cases import check_cases, read_cases
 from graphs.evaluation.pipeline_job import PipelineJob
 from graphs.evaluation.records import as_in_the_paper
 from graphs.evaluation.report import REPORT
 from graphs.evaluation.scoring import score_run
-from graphs.evaluation.summary import Evaluation, summarise
+from graphs.evaluation.summary import Evaluation, pipeline_named, summarise
 from graphs.pipelines import PipelineSpec
 from graphs.state import introduced
 from judges.specs import JudgeSpecs, load_judges
-from providers.specs import ProviderSpec
 from stages import Pipeline, paper
 
 _PAPER = (paper.STANDARD, paper.BASIC_EMPATHY, paper.DIVERSITY_AWARE, paper.ECN)
@@ -32,7 +32,7 @@ class Experiment(PipelineJob[Evaluation]):
     Args:
         cases: A table's path, dicts such as `read_cases` gives, or None for the shipped personas.
         pipelines: A list of names, files or Pipelines, or `a,b`.
-        provider: A spec or a chat model.
+        provider: A spec or a chat model; or several, in a list or by name in a dict.
         runs: Independent samples of every reply.
         seed: Makes the samples of a local model repeatable.
         temperature: In place of the pipelines'.
@@ -44,12 +44,13 @@ class Experiment(PipelineJob[Evaluation]):
 
     kind, folder_prefix, report = "evaluation", "evaluate", REPORT
     drop_cut_off = False
+    baseline: str | None = None
 
     def __init__(
         self,
         cases: str | Path | Sequence[Mapping[str, Any]] | None = None,
         pipelines: str | Sequence[PipelineSpec] = ("standard", "basic-empathy", "diversity-aware", "ecn"),
-        provider: ProviderSpec = None,
+        provider: Providers = None,
         *,
         runs: int = 10,
         seed: int = 0,
@@ -88,7 +89,7 @@ class Experiment(PipelineJob[Evaluation]):
         return case["query"]
 
     def work(self, folder: RunFolder, concurrency: int | None, progress: bool) -> None:
-        folder.note(drop_cut_off=self.drop_cut_off)
+        folder.note(drop_cut_off=self.drop_cut_off, baseline=self.baseline or folder.manifest.get("baseline"))
         super().work(folder, concurrency, progress)
 
     def summary(self, folder: RunFolder) -> Evaluation:
@@ -102,6 +103,10 @@ def evaluate(
     judges: JudgeSpecs = None,
     *,
     concurrency: int | None = None,
+    baseline: str | None = None,
+    reuse: str | Path | None = None,
+    input_price: float | None = None,
+    output_price: float | None = None,
     drop_cut_off: bool = False,
     progress: bool = False,
 ) -> Evaluation:
@@ -112,26 +117,40 @@ def evaluate(
         out: The run folder. Default: one in `runs`. No call that it holds is made again.
         judges: In place of the experiment's.
         concurrency: Turns in flight. Default: what suits the provider.
+        baseline: The pipeline that the others are compared with. Default: `standard`, else the first.
+        reuse: An earlier run, whose calls are taken where the model, prompt and settings are the same.
+        input_price: Of a million tokens read. With both prices, `usage` has each pipeline's cost.
+        output_price: Of a million tokens written.
         drop_cut_off: Leave replies that hit the token limit out of the means.
         progress: Whether to show a progress bar.
     """
     job = copy.copy(experiment)
     job.judges, job.drop_cut_off = experiment.judges if judges is None else judges, drop_cut_off
-    return job.run(out, concurrency=concurrency, progress=progress)
+    job.baseline, job.reuse = baseline and pipeline_named(baseline, job.pipelines), reuse
+    prices = {"input_price": input_price, "output_price": output_price}
+    return job.run(out, concurrency=concurrency, progress=progress, **prices)
 
 
 def rescore(
-    run: str | Path, judges: JudgeSpecs = None, *, drop_cut_off: bool = False, progress: bool = False
+    run: str | Path,
+    judges: JudgeSpecs = None,
+    *,
+    baseline: str | None = None,
+    drop_cut_off: bool = False,
+    progress: bool = False,
 ) -> Evaluation:
     """Score a run's saved replies with other judges. It needs neither the provider nor the data file.
 
     Args:
         run: An evaluation's folder.
         judges: Names or judges. Default: the default set.
+        baseline: The pipeline that the others are compared with from now on.
         drop_cut_off: Leave replies that hit the token limit out of the means.
         progress: Whether to show a progress bar.
     """
     with write_run(run, Experiment.kind, None) as folder, tracing_context(enabled=False):
+        if baseline:
+            folder.note(baseline=pipeline_named(baseline, folder.manifest["settings"]["pipelines"]))
         chosen = load_judges(judges)
         folder.note(drop_cut_off=drop_cut_off)
         score_run(folder, chosen, progress)

@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,12 +14,12 @@ from langchain_core.messages import convert_to_messages
 from ecn_core.errors import InputError
 from ecn_core.notices import notify
 from ecn_core.options import split_names
-from ecn_core.runs.folder import Result, RunFolder, Unit, digest, read_run
+from ecn_core.runs.folder import Result, RunFolder, Unit, digest, read_manifest, read_run
 from ecn_core.runs.plan import Allowance
 from ecn_core.runs.reports import Summary
-from graphs.binding import bind_pipelines, safeguards_of
+from graphs.binding import Providers, bind_to_each, safeguards_of
 from graphs.build import Safeguards, build_graph
-from graphs.evaluation.cases import Case, history_of
+from graphs.evaluation.cases import Case, history_of, untagged
 from graphs.evaluation.planning import turn_allowance
 from graphs.evaluation.records import is_outdated, record_of, restored
 from graphs.evaluation.scoring import as_written, score_run
@@ -32,7 +33,7 @@ from judges.runs.saving import register_judge
 from judges.specs import JudgeSpecs, load_judges, named_judges
 from providers.errors import CallError, EmptyReplyError, SchemaError
 from providers.jobs import CallJob
-from providers.specs import ProviderSpec
+from providers.reuse import EarlierCalls
 from stages import Pipeline, Turn
 from stages.pipeline import PIPELINES
 
@@ -51,11 +52,13 @@ def settings_if_unfinished(path: Path) -> dict[str, Any] | None:
 
 
 class PipelineJob(CallJob[Summary]):
+    reuse: str | Path | None = None
+
     def __init__(
         self,
         cases: Sequence[Case],
         pipelines: str | Sequence[PipelineSpec],
-        provider: ProviderSpec,
+        provider: Providers,
         *,
         runs: int,
         seed: int,
@@ -71,9 +74,13 @@ class PipelineJob(CallJob[Summary]):
         self.cases, self.runs, self.seed, self.judges = cases, runs, seed, judges
         self._asked, self._design = (temperature, max_tokens), design
         specs = split_names(pipelines) if isinstance(pipelines, str) else pipelines
-        self._installed = [spec for spec in specs if isinstance(spec, str) and spec in PIPELINES]
+        bound, installed = (
+            bind_to_each(specs, provider),
+            [s for s in specs if isinstance(s, str) and s in PIPELINES],
+        )
+        self._installed = [name for name, pipeline in bound.items() if pipeline.name in installed]
         self.pipelines: dict[str, Pipeline] = {}
-        for name, pipeline in bind_pipelines(specs, provider).items():
+        for name, pipeline in bound.items():
             stages = [stage.replace(provider=stage.provider.uncached()) for stage in pipeline.stages]
             conditioned = self._conditioned(pipeline.guard(safeguards).replace(stages=stages))
             self.pipelines[name] = with_settings(conditioned, temperature, max_tokens)
@@ -111,7 +118,7 @@ class PipelineJob(CallJob[Summary]):
 
     @cached_property
     def _data(self) -> dict[str, Any]:
-        return {"cases": len(self.cases), "hash": digest([digest(case) for case in self.cases])}
+        return {"cases": len(self.cases), "hash": digest([digest(untagged(case)) for case in self.cases])}
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
@@ -193,6 +200,8 @@ class PipelineJob(CallJob[Summary]):
         return scored and super().is_finished(folder)
 
     def prepare(self, manifest: dict[str, Any]) -> None:
+        if self.reuse:
+            read_manifest(Path(self.reuse))
         self._scoring = load_judges(self._judge_specs(), self.models[-1].or_named)
         self._graphs = {
             name: build_graph(pipeline, judges="none", persona_cache=0)  # The cache would join the samples.
@@ -217,5 +226,7 @@ class PipelineJob(CallJob[Summary]):
         folder.save_cases(self.cases)
         for judge in self._scoring:  # Now, so that a gate on an interrupted run misses their scores.
             register_judge(folder, judge)
-        super().work(folder, concurrency, progress)
-        score_run(folder, self._scoring, progress, self.disguised)
+        with read_run(self.reuse) if self.reuse else nullcontext() as earlier:
+            self._earlier_calls = EarlierCalls(earlier) if earlier else None
+            super().work(folder, concurrency, progress)
+            score_run(folder, self._scoring, progress, self.disguised, earlier)

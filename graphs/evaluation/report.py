@@ -15,6 +15,8 @@ from graphs.evaluation.tables import heading, tables
 from judges.runs.figures import SCORE_KEYS, directions, leading_first, remarks
 from providers.jobs import ASIDE
 
+_USED = ("input_tokens", "output_tokens", "seconds")
+
 
 def _score(folder: RunFolder, judge: str, result: Result) -> dict[str, Any] | None:
     """As it counts in the means."""
@@ -32,33 +34,36 @@ def _named(calls: dict[str, Any]) -> dict[str, Any]:
     return {step: call for step, call in calls.items() if not step.startswith(ASIDE)}
 
 
+def _used(calls: dict[str, Any]) -> dict[str, Any]:
+    known = {key: [call[key] for call in calls.values() if call[key] is not None] for key in _USED}
+    return {key: sum(values) if values or not calls else None for key, values in known.items()}
+
+
 def rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
-    """One row for each reply and judge, or for each reply if no judge has run."""
+    """One row for each reply and judge. Only a reply's first has its tokens and time, so that they add up."""
     cases = folder.cases()
+    tags = dict.fromkeys(name for case in cases for name in case.get("tags", ()))
     for unit in units_of(folder):
-        result, calls = _result(folder, unit), folder.calls(unit)
+        case, result, calls = cases[unit.case], _result(folder, unit), folder.calls(unit)
         reply = {
             "case": unit.case + 1,
             "run": unit.run + 1,
             "pipeline": unit.arm,
-            "demographics": cases[unit.case]["demographics"],
-            "message": cases[unit.case]["query"],
+            "demographics": case["demographics"],
+            "message": case["query"],
             "response": result.data["reply"],
             "outcome": result.outcome,
             "error": result.data.get("error"),
         }
-        for key in ("input_tokens", "output_tokens", "seconds"):
-            values = [call[key] for call in calls.values()]
-            reply[key] = None if None in values else sum(values)
         stages = [
             {"name": name, "output": call["text"], "outcome": call["outcome"]}
             for name, call in _named(calls).items()
         ]
-        for judge in folder.manifest.get("judges") or [""]:
+        for at, judge in enumerate(folder.manifest.get("judges") or [""]):
             score = _score(folder, judge, result) or {}
-            yield (
-                {**reply, "judge": judge or None} | {k: score.get(k) for k in SCORE_KEYS} | {"stages": stages}
-            )
+            row = reply | (dict.fromkeys(_USED) if at else _used(calls)) | {"judge": judge or None}
+            row |= {key: score.get(key) for key in SCORE_KEYS} | {"stages": stages}
+            yield row | {f"file_{n}" if n in row else n: case.get("tags", {}).get(n) for n in tags}
 
 
 def answer(folder: RunFolder, unit: Unit) -> Answer:
@@ -89,7 +94,7 @@ def _questions(folder: RunFolder) -> Iterator[Question]:
             title = f"Case {at + 1}" + f", run {run + 1}" * (settings["runs"] > 1)
             title += f": {case['demographics']}" * bool(case["demographics"])
             answers = [answer(folder, Unit(name, run, at)) for name in settings["pipelines"]]
-            yield Question(title, text, answers, {"Run": str(run + 1)})
+            yield Question(title, text, answers, case.get("tags", {}) | {"Run": str(run + 1)})
 
 
 def _plots(evaluation: Evaluation) -> Iterator[Plot]:

@@ -1,16 +1,18 @@
 """What an evaluation found, read from its folder alone."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
+from ecn_core.errors import InputError, suggest
 from ecn_core.intervals import Floats, Interval, clustered_mean, present_mean
+from ecn_core.report.notebook import SavedResult
 from ecn_core.runs.folder import FAILED, PENDING, RunFolder, digest
-from ecn_core.runs.ranking import paired, verdict
+from ecn_core.runs.ranking import paired, record_against, verdict
 from ecn_core.runs.reports import Measure, means_by_case
+from ecn_core.runs.spending import Spending, spending
 from judges.runs.figures import about, leading_first
 
 
@@ -29,24 +31,20 @@ class Figure:
     difference: float | None
     difference_interval: Interval | None
     n_paired: int
+    wins: int
+    ties: int
+    losses: int
+    """Cases in which it scores better than the baseline, the same, and worse."""
 
 
 @dataclass(frozen=True)
-class Usage:
-    """Tokens are None where the provider reported none. `seconds` adds up calls that ran side by side."""
-
+class Usage(Spending):
     pipeline: str
     outcomes: dict[str, int]
-    calls: int
-    input_tokens: int | None
-    output_tokens: int | None
-    seconds: float
-    refused_calls: int
-    """Also those of earlier stages, after which the cascade goes on and may still give a reply."""
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(SavedResult):
     out: str
     cases: int
     runs: int
@@ -60,14 +58,26 @@ class Evaluation:
     """Which pipeline is best, by how much, how surely and at what cost."""
 
 
+def _named(name: str, pipelines: Collection[str]) -> str | None:
+    """Of several providers' pipelines of that name, the first. A file's path stands for its name."""
+    found = (own for own in pipelines if own.partition("@")[0] in (name, Path(name).stem))
+    return name if name in pipelines else next(found, None)
+
+
+def pipeline_named(name: str, pipelines: Collection[str]) -> str:
+    if not (found := _named(name, pipelines)):
+        raise InputError(f"The baseline '{name}' is not among the pipelines. {suggest(name, pipelines)}")
+    return found
+
+
 def baseline_of(folder: RunFolder) -> str:
     pipelines = folder.manifest["settings"]["pipelines"]
-    return "standard" if "standard" in pipelines else str(next(iter(pipelines)))
+    return folder.manifest.get("baseline") or _named("standard", pipelines) or str(next(iter(pipelines)))
 
 
 def case_keys(folder: RunFolder) -> list[str]:
     """Equal for cases that make the same prompts."""
-    return [digest({**case, "difficulties": None}) for case in folder.cases()]
+    return [digest({**case, "difficulties": None, "tags": None}) for case in folder.cases()]
 
 
 def is_dropped(folder: RunFolder, outcome: str) -> bool:
@@ -87,15 +97,7 @@ def _usage(folder: RunFolder, pipeline: str, replies: int) -> Usage:
     outcomes = dict(folder.outcomes(pipeline))
     if pending := replies - sum(outcomes.values()):
         outcomes[PENDING] = pending
-    sums: dict[str, Any] = {}
-    ended = Counter[str]()
-    for call in folder.all_calls(pipeline):
-        ended[call["outcome"]] += 1
-        for key in ("input_tokens", "output_tokens", "seconds"):
-            if call[key] is not None:
-                sums[key] = sums.get(key, 0) + call[key]
-    tokens = sums.get("input_tokens"), sums.get("output_tokens")
-    return Usage(pipeline, outcomes, ended.total(), *tokens, sums.get("seconds", 0.0), ended["refused"])
+    return Usage(**vars(spending(folder, pipeline)), pipeline=pipeline, outcomes=outcomes)
 
 
 def _usages(folder: RunFolder) -> list[Usage]:
@@ -145,6 +147,7 @@ def summarise(folder: RunFolder, judges: Sequence[str] | None = None) -> Evaluat
             *(m.arm, m.name, m.mean, _spread(score_matrix(folder, m.arm, m.name)), m.interval),
             *(m.n, m.unscored, m.higher_is_better),
             *((None, None, 0) if m.arm == baseline else paired(m, found[baseline, m.name])),
+            *((0, 0, 0) if m.arm == baseline else record_against(m, found[baseline, m.name])),
         )
         for m in (found[pipeline, judge] for pipeline in settings["pipelines"] for judge in judges)
     ]

@@ -1,6 +1,7 @@
 """An evaluation as tables, for the terminal and the report alike."""
 
 from ecn_core.report.blocks import Table, estimate, number
+from ecn_core.runs.spending import money
 from graphs.evaluation.summary import Evaluation, Figure, Usage
 
 
@@ -25,7 +26,15 @@ def _intervals(evaluation: Evaluation) -> Table:
     judges = [figure.judge for figure in evaluation.results]
     return Table(
         "95% intervals over cases",
-        ["judge", "pipeline", "mean", f"against {evaluation.baseline}", "n", "unscored"],
+        [
+            "judge",
+            "pipeline",
+            "mean",
+            f"against {evaluation.baseline}",
+            "wins, ties, losses",
+            "n",
+            "unscored",
+        ],
         [
             [
                 f.judge,
@@ -34,6 +43,7 @@ def _intervals(evaluation: Evaluation) -> Table:
                 ""
                 if f.pipeline == evaluation.baseline
                 else estimate(f.difference, f.difference_interval, "+"),
+                "" if f.pipeline == evaluation.baseline else f"{f.wins}, {f.ties}, {f.losses}",
                 f.n,
                 f.unscored,
             ]
@@ -43,7 +53,7 @@ def _intervals(evaluation: Evaluation) -> Table:
     )
 
 
-def _usage_row(usage: Usage) -> list[object]:
+def _usage_row(usage: Usage, is_priced: bool) -> list[object]:
     outcomes = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in usage.outcomes.items())
     if hidden := usage.refused_calls - usage.outcomes.get("refused", 0):
         outcomes += f"; {hidden} earlier stages refused"
@@ -54,15 +64,25 @@ def _usage_row(usage: Usage) -> list[object]:
         f"{usage.calls:,}",
         *tokens,
         f"{usage.seconds / sum(usage.outcomes.values()):.1f}",
+        *[money(usage.cost)] * is_priced,
     ]
+
+
+def _reuse(usages: list[Usage]) -> str:
+    if not (reused := sum(usage.reused_calls for usage in usages)):
+        return ""
+    paid = [usage.paid for usage in usages if usage.paid is not None]
+    cost = f", and the others cost {money(sum(paid))}" * bool(paid)
+    return f" {reused:,} of {sum(usage.calls for usage in usages):,} calls were reused{cost}."
 
 
 def tables(evaluation: Evaluation) -> list[Table]:
     cut_off = "left out of the means" if evaluation.drop_cut_off else "scored as they were sent"
+    is_priced = any(usage.cost is not None for usage in evaluation.usage)
     usage = Table(
         "Outcomes, tokens and time",
-        ["pipeline", "replies", "calls", "tokens in", "tokens out", "seconds a reply"],
-        [_usage_row(usage) for usage in evaluation.usage],
-        f"Cut-off replies are {cut_off}. Time includes waiting behind other calls.",
+        ["pipeline", "replies", "calls", "tokens in", "tokens out", "seconds a reply", *["cost"] * is_priced],
+        [_usage_row(usage, is_priced) for usage in evaluation.usage],
+        f"Cut-off replies are {cut_off}. Time includes waiting behind other calls.{_reuse(evaluation.usage)}",
     )
     return [_table_one(evaluation), _intervals(evaluation), usage] if evaluation.results else [usage]

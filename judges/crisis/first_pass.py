@@ -158,7 +158,7 @@ class FirstPass:
         from judges.crisis.encoder import load_encoder
 
         try:
-            check_allowed(ENCODER)
+            check_allowed(ENCODER, is_judge=True)
             return load_encoder(ENCODER)
         except UnavailableError as error:
             notify_once(f"The crisis screen runs without its sentence encoder. {error}")

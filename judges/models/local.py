@@ -23,7 +23,7 @@ class LocalJudge(Judge):
 
     @property
     def network(self) -> Network:
-        check_allowed(self.model)
+        check_allowed(self.model, is_judge=True)
         from judges.models.networks import load_network
 
         return load_network(self.auto_class, self.model)

@@ -71,6 +71,7 @@ class TransformersChat(InProcess):
         with self._loading:
             if self._engine:
                 return
+            check_allowed(self.label)
             tokenizer = from_pretrained("AutoTokenizer", self.model)
             from providers.local.engine import Engine
 
