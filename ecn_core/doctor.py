@@ -11,12 +11,15 @@ from typing import Literal, NamedTuple
 
 import typer
 
-from ecn_core.errors import EXTRAS, EcnError, has_extra, install_hint
-from ecn_core.lazy import PACKAGES
+from ecn_core.errors import EXTRAS, EcnError, InputError, has_extra, install_hint
 from ecn_core.options import Json
 from ecn_core.registry import Registry, installed
 from ecn_core.terminal import print_json, print_table
 
+PACKAGES = ("providers", "stages", "judges", "graphs", "bias_probe", "ion_finetune")
+
+_CHECKS = Registry("check")
+"""By a kind of plugin: a function that raises if the one of that name cannot be used."""
 _HOME = Path(__file__).resolve().parent.parent
 _WAYS_OUT = "Rename yours or move it into your application's package (see docs/troubleshooting.md)."
 
@@ -44,9 +47,17 @@ def _clash(package: str, folder: Path, owners: list[str]) -> str | None:
 def _plugin_problems() -> Iterator[str]:
     for group, name in sorted({(entry.group, entry.name) for entry in installed()}):
         try:
-            Registry(group[4:-1]).load(name)
+            Registry(kind := group[4:-1]).load(name)
         except EcnError as error:
             yield str(error)
+            continue
+        try:
+            if kind in _CHECKS:
+                _CHECKS.load(kind)(name)
+        except InputError as error:
+            yield f"The {kind} '{name}' cannot be used. {error}"
+        except EcnError:  # It lacks an extra or a key, which other checks report.
+            pass
 
 
 def _accelerator() -> str:

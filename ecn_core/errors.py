@@ -1,8 +1,12 @@
 """Errors whose message is written for the user. The command line prints them without a traceback."""
 
+import json
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.metadata import distribution
 from importlib.util import find_spec
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from pydantic import ValidationError
 
@@ -44,7 +48,17 @@ def has_extra(extra: str) -> bool:
 
 
 def install_hint(extra: str) -> str:
-    return f'run `pip install "empathy-cascade[{extra}]"` in this environment'
+    """The command that fits how the package was installed, which pip and uv record (PEP 610)."""
+    package, wanted = distribution("empathy-cascade"), f'"empathy-cascade[{extra}]'
+    source = json.loads(package.read_text("direct_url.json") or "{}")
+    if control := source.get("vcs_info"):
+        wanted += f" @ {control['vcs']}+{source['url']}@{control['commit_id']}"
+    elif source.get("dir_info", {}).get("editable"):
+        wanted = f'-e "{url2pathname(urlsplit(source["url"]).path)}[{extra}]'
+    elif source:
+        wanted += f" @ {source['url']}"
+    pip = "uv pip" if (package.read_text("INSTALLER") or "").strip() == "uv" else "pip"
+    return f'run `{pip} install {wanted}"` in this environment'
 
 
 def require_extra(extra: str, purpose: str) -> None:

@@ -1,5 +1,6 @@
 """Names to objects, through entry points. Built-ins are registered exactly as plugins are."""
 
+import re
 from functools import cache, cached_property
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from importlib.util import find_spec
@@ -28,6 +29,12 @@ def is_import_path(text: str) -> bool:
     return all(part.isidentifier() for part in parts) and find_spec(parts[0]) is not None
 
 
+def lost_module(text: str) -> str:
+    """For an unknown name that may have been meant as `module:attribute`."""
+    found = re.fullmatch(r"(\w+)[\w.]*:[^\W\d][\w.]*", text)
+    return f"Python finds no module '{found[1]}': install it, or set PYTHONPATH. " if found else ""
+
+
 class Registry:
     """The plugins of one kind, such as `judge`, which are the entry points in `ecn.judges`."""
 
@@ -53,7 +60,9 @@ class Registry:
                 f"The {self.kind} '{name}' is registered by both {owners}. Uninstall or rename one."
             )
         if not entries and not is_import_path(name):
-            raise InputError(f"Unknown {self.kind} '{name}'. {suggest(name, self.names())}")
+            raise InputError(
+                f"Unknown {self.kind} '{name}'. {lost_module(name)}{suggest(name, self.names())}"
+            )
         try:
             return entries[name].load() if entries else resolve_name(name)
         except EcnError:

@@ -132,3 +132,8 @@ def build_graph(
     compiled: Any = builder.compile(checkpointer, name=bound.name)
     compiled.__class__ = Graph  # LangGraph has no way to compile into a subclass.
     return cast(Graph, compiled)
+
+
+def check_pipeline(name: str) -> None:
+    """For `ecn doctor`."""
+    build_graph(name, "fake", "none")

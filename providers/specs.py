@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ecn_core.errors import InputError, explain, suggest
 from ecn_core.notices import notify_once
-from ecn_core.registry import Registry, is_import_path
+from ecn_core.registry import Registry, is_import_path, lost_module
 from providers.errors import MissingKeyError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _factory(spec: str) -> tuple[Any, str]:
     if prefixed or not name or get_close_matches(name.lower(), PROVIDERS.names(), cutoff=0.75):
         known = {*PROVIDERS.names(), *(VENDORS if prefixed else ())}
         raise InputError(
-            f"Unknown provider '{name}'. {suggest(name, known)} "
+            f"Unknown provider '{name}'. {suggest(name, known)} {lost_module(spec)}"
             f"For a model of that name on an OpenAI-compatible server, write openai:{spec}."
         )
     return PROVIDERS.load("openai"), spec

@@ -12,7 +12,7 @@ import pytest
 import typer.main
 
 from ecn_core.cli import _build_app
-from ecn_core.lazy import PACKAGES
+from ecn_core.doctor import PACKAGES
 from graphs import build_graph, create_app
 from stages.toml import parse_pipeline
 

@@ -8,28 +8,17 @@ from typing import Any, cast
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
-from graphs.compiled import Graph
 from graphs.inputs import check_input, check_turn
 from graphs.judging import score_reply
 from graphs.nodes import PART
+from graphs.server.create import Offer
 from graphs.server.errors import ApiError
 from graphs.server.request import ChatRequest
 from graphs.state import MAX_MESSAGE_CHARACTERS, CascadeInput, new_turn
 from graphs.turn import REPLY_SETTINGS
-from judges import Judge
 from providers.calls import Call, Completion, Send, complete_or_fail
 from providers.errors import EmptyReplyError
 from providers.messages import text_of
-from stages import Pipeline
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A pipeline that clients may choose."""
-
-    pipeline: Pipeline
-    graph: Graph
-    judges: Sequence[Judge]
 
 
 @dataclass(frozen=True)

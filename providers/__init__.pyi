@@ -1,0 +1,11 @@
+from .calls import Call as Call
+from .calls import complete as complete
+from .cluster import on_ray as on_ray
+from .errors import CallError as CallError
+from .errors import ProviderError as ProviderError
+from .errors import TransientError as TransientError
+from .jobs import CallJob as CallJob
+from .options import JobProviderFlags as JobProviderFlags
+from .options import ProviderFlags as ProviderFlags
+from .specs import as_provider as as_provider
+from .specs import get_provider as get_provider
