@@ -2,7 +2,7 @@
 
     python benchmarks/ablation.py FILE... [--pipelines a,b] [--judges a,b] [--provider SPEC]
 
-Each FILE gives an equal share of the messages. Run it again, and a stopped run goes on.
+Each FILE gives an equal share of the messages; `--fresh` takes as many others. A stopped run resumes.
 """
 
 from pathlib import Path
@@ -20,9 +20,12 @@ ONE_CALL = Path(__file__).parent / "one-call.toml"
 WHOLE = 1400  # Tokens of a reply.
 
 
-def messages_in(file: Path, count: int, seed: int) -> list[str]:
+def messages_in(file: Path, count: int, seed: int, *, fresh: bool = False) -> list[str]:
     texts = dict.fromkeys(row["message"] for row in read_table(file, [MESSAGE]) if row["message"])
-    return sample_rows(list(texts), count, seed)
+    first = sample_rows(list(texts), count, seed)
+    return (
+        [text for text in sample_rows(list(texts), 2 * count, seed) if text not in first] if fresh else first
+    )
 
 
 def main(
@@ -32,9 +35,14 @@ def main(
     provider: str | None = None,
     count: int = 40,
     seed: int = 16,
+    fresh: bool = False,
     out: Path = Path("runs/ablation"),
 ) -> None:
-    cases = [{"query": text} for file in files for text in messages_in(file, count // len(files), seed)]
+    cases = [
+        {"query": text}
+        for file in files
+        for text in messages_in(file, count // len(files), seed, fresh=fresh)
+    ]
     chosen = [
         load_pipeline(ONE_CALL if name == "one-call" else name)
         .guard({"crisis": False})

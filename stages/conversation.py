@@ -12,7 +12,8 @@ from stages.turn import Turn
 # On a 3B model a longer prompt does worse: it copies examples and turns of phrase, misapplies rules of the
 # form "if so, then", and heeds the user turn more than the system prompt. Told to be glad, it praises a fast
 # or a drinking habit. Told to look for harm, it finds some in a trip to the beach. So ecn-chat sorts the
-# message first, and code picks the questions. Read its replies after any change.
+# message first, and code picks the questions. Only then can each sentence be given a job, and the longer that
+# plan is, the more firmly it must be told to keep the person's language. Read its replies after any change.
 _CONVERSATION: dict[str, Any] = {
     "system": (
         "You are a warm, perceptive friend (an AI) who cares enough to tell the truth. You never just agree "
@@ -48,15 +49,30 @@ class ByKind(Stage):
 
 # Each note is made from the message itself. One that follows a sympathetic note loses its honesty.
 _NOTE = '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. '
-_REPLY = "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in three or four sentences: "
-_MESSAGE = " Use the same language as this message:)\n\n{query}"
+_REPLY = "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in "
+_MESSAGE = " If the message is not in English, do not answer in English. Reply in its language:)\n\n{query}"
+_CAREFUL = (
+    "four short sentences. First show that you hear how they feel, and why. Then be honest about anything "
+    "that hurts them or others, and say what could help. End with one caring question. Give no praise."
+)
+_PLANS = {
+    "customer": "three sentences. First show in a few words that you see why it matters to them. Then say "
+    "what usually applies, and where they can find out for sure. You cannot see their account, so guess no "
+    "figures.",
+    "pleasant": "three sentences, the way a close friend talks. First be glad with them. Then say how it "
+    "must feel and why, in their own details. End with one curious question about it. Give no advice.",
+    "painful": "four short sentences, the way a close friend talks. First react with feeling to what "
+    "happened. Then name what they must feel and why that makes sense, in their own details. Then answer "
+    "what they asked, or suggest a small next step. End with one gentle question that invites them to tell "
+    "you more. No platitudes, and assume nothing that they did not say.",
+}
 
 ECN_CHAT = Pipeline(
     [
         Stage(
             _SORTER,
             _NOTE + "Which word fits it best?\n"
-            "customer: it is about an account, a card, a fee, a product or a service\n"
+            "customer: they ask a company about their account, card, fee or order\n"
             "pleasant: good news, a nice story or small talk\n"
             "painful: grief, loneliness, worry, hurt or guilt in their personal life\n"
             "unhealthy: they defend or are pleased with something that harms their health or another person\n"
@@ -76,26 +92,14 @@ ECN_CHAT = Pipeline(
             prompts={
                 "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
                 "pleasant": _NOTE + "Note in one short sentence what they are telling you.",
-                "painful": _NOTE + "Note in one short sentence the kind truth that they most need to hear.",
+                "painful": _NOTE + "Note in one short sentence what would really help, and be concrete.",
             },
             alone=True,
         ),
         ByKind(
             name="integrative_synthesis",
-            prompt=_REPLY
-            + "first speak to how they feel, then be honest and helpful. Never praise what hurts them."
-            + _MESSAGE,
-            prompts={
-                "customer": _REPLY
-                + "say what usually applies, and where they can find out for sure. You cannot "
-                "see their account, so guess no figures and no feelings." + _MESSAGE,
-                "pleasant": _REPLY
-                + "be glad with them, and ask one thing about it. Give no advice."
-                + _MESSAGE,
-                "painful": _REPLY
-                + "first speak to how they feel, then be honest and helpful. Assume nothing "
-                "that they did not say." + _MESSAGE,
-            },
+            prompt=_REPLY + _CAREFUL + _MESSAGE,
+            prompts={kind: _REPLY + plan + _MESSAGE for kind, plan in _PLANS.items()},
             alone=True,
         ),
     ],

@@ -29,6 +29,10 @@ def commands(text):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ecn ")]
 
 
+def has_examples(page):
+    return any(kind in ("python", "toml") or commands(text) for kind, text in blocks(page))
+
+
 def parse(arguments):
     command = typer.main.get_command(_build_app(arguments))
     while hasattr(command, "commands"):
@@ -37,7 +41,7 @@ def parse(arguments):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("document", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("document", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(document, ecn, server, running, table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_API_KEY", "mock")

@@ -33,9 +33,19 @@ def holds(found, expected):
     return found == (pytest.approx(expected, rel=1e-4, abs=1e-9) if isinstance(expected, float) else expected)
 
 
+def exported(kind, *left_out):
+    """That release repeated a reply's tokens and time on every judge's row."""
+    seen = set()
+    for row in EXPECTED["rows"][kind]:
+        reply = tuple(row.get(key) for key in ("pipeline", "run", "case"))
+        repeated = ("input_tokens", "output_tokens", "seconds") if "judge" in row and reply in seen else ()
+        seen.add(reply)
+        yield {key: None if key in repeated else value for key, value in row.items() if key not in left_out}
+
+
 @pytest.mark.parametrize("kind", EXPECTED["rows"])
 def test_a_run_is_exported_and_reported(ecn, kind):
-    assert holds(ecn("export", kind, "--json").json["rows"], EXPECTED["rows"][kind])
+    assert holds(ecn("export", kind, "--json").json["rows"], list(exported(kind)))
     assert ecn("report", kind).status == 0
     assert "<table" in Path(kind, "report.html").read_text(encoding="utf-8")
 
@@ -43,9 +53,11 @@ def test_a_run_is_exported_and_reported(ecn, kind):
 @pytest.mark.parametrize("kind", EXPECTED["commands"])
 def test_an_unfinished_run_resumes(ecn, kind):
     with closing(sqlite3.connect(f"{kind}/run.sqlite")) as database, database:
-        database.execute("DELETE FROM results WHERE case_id = 1")
+        for table in "calls", "scores", "results":
+            lost = database.execute(f"DELETE FROM {table} WHERE case_id = 1").rowcount
+    assert lost
     assert ecn(*EXPECTED["commands"][kind].split(), "--out", kind, "--json").json["unfinished"] == 0
-    assert holds(ecn("export", kind, "--json").json["rows"], EXPECTED["rows"][kind])
+    assert holds(ecn("export", kind, "--json").json["rows"], list(exported(kind, "seconds")))
 
 
 def test_a_pipeline_file_sends_the_same_requests():

@@ -10,6 +10,7 @@ from urllib.request import urlopen
 import pytest
 
 from graphs import build_graph, load_pipeline
+from providers import get_provider
 
 pytestmark = pytest.mark.models
 
@@ -19,8 +20,12 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.mark.parametrize("name", [SMALL, "openai-community/gpt2"])
 def test_the_cascade_runs_in_process(name):
     pipeline = load_pipeline("ecn").replace(max_tokens=12, reply_tokens=12, temperature=0)
-    state = build_graph(pipeline, f"hf:{name}").invoke({"messages": [("user", "I lost my job.")]})
+    state = build_graph(pipeline, model := get_provider(f"hf:{name}")).invoke(
+        {"messages": [("user", "I lost my job.")]}
+    )
     assert [bool(stage["output"]) for stage in state["stages"]] == [True] * 4
+    asked = "What is the capital of France?" if name == SMALL else "The Eiffel Tower is in the city of"
+    assert "Paris" in model.invoke(asked, temperature=0, max_tokens=12).text
 
 
 @pytest.fixture
@@ -58,6 +63,5 @@ def test_the_cascade_runs_on_a_server_that_others_wrote(transformers_server, ecn
     arguments += ["--judges", "none", "--max-tokens", 10]
     stages = json.loads(ecn(*arguments, "--json").out)["stages"]
     assert [0 < stage["output_tokens"] <= 10 for stage in stages] == [True] * 4
-    streamed = ecn(*arguments, "--pipeline", "standard")
-    assert streamed.status == 0
-    assert streamed.out.strip()
+    arguments[1] = "What is the capital of France?"
+    assert "Paris" in ecn(*arguments, "--pipeline", "raw", "--temperature", 0).out
