@@ -49,7 +49,9 @@ class _OutputsSoFar(Mapping[str, Any]):
 
 
 def _view(turn: RunningTurn, stages: Mapping[str, Any]) -> Turn:
-    return Turn(turn.query, turn.demographics, stages, turn.context, turn.draft, turn.messages)
+    return Turn(
+        turn.query, turn.demographics, stages, turn.context, turn.draft, turn.messages, turn.is_english
+    )
 
 
 async def _explained(stage: Stage, part: str, work: Awaitable[T]) -> T:

@@ -15,6 +15,7 @@ from ecn_core.text import encodable
 from graphs.history import application_system, recent_turns
 from graphs.reply_stream import ReplyStream
 from graphs.state import StageRecord, TurnState, accepted, demographics_of, query_of
+from judges.crisis.language import is_english
 from providers.calls import Call, Completion, Send, complete
 from providers.errors import ContextError, EmptyReplyError
 from providers.messages import attachments, with_attachments
@@ -81,6 +82,7 @@ class RunningTurn(Turn):
             (pipeline.context or {}) | (context if isinstance(context, dict) else {}),
             encodable(str(state.get("draft") or "")),
             state["messages"],
+            is_english(query_of(state)),
         )
         self.pipeline, self.state, self.writer = pipeline, state.copy(), pipeline.stages[-1]
         self.stream = ReplyStream(config, lambda text: is_held(self, text))

@@ -12,8 +12,9 @@ from stages.turn import Turn
 # On a 3B model a longer prompt does worse: it copies examples and turns of phrase, misapplies rules of the
 # form "if so, then", and heeds the user turn more than the system prompt. Told to be glad, it praises a fast
 # or a drinking habit. Told to look for harm, it finds some in a trip to the beach. So ecn-chat sorts the
-# message first, and code picks the questions. Only then can each sentence be given a job, and the longer that
-# plan is, the more firmly it must be told to keep the person's language. Read its replies after any change.
+# message first, and code picks the questions. After a long plan it answers German in English. Told to
+# avoid English "if the message is not", it answers some English in Russian. So code decides that too.
+# Read its replies after any change.
 _CONVERSATION: dict[str, Any] = {
     "system": (
         "You are a warm, perceptive friend (an AI) who cares enough to tell the truth. You never just agree "
@@ -28,6 +29,8 @@ _CONVERSATION: dict[str, Any] = {
     "safeguards": ["own-voice"],
 }
 _SORTER = "perspective_adoption"
+_SAME_LANGUAGE = "Use the same language as this message:"
+_NOT_ENGLISH = "The message is not in English, so do not answer in English. Reply in its language:"
 
 
 class ByKind(Stage):
@@ -37,7 +40,8 @@ class ByKind(Stage):
 
     def question(self, turn: Turn) -> str:
         kind = re.match(r"\W*(\w*)", str(turn.stages.get(_SORTER, "")).lower())
-        return fill((self.prompts or {}).get(kind[1] if kind else "") or self.prompt or "", turn)
+        prompt = (self.prompts or {}).get(kind[1] if kind else "") or self.prompt or ""
+        return fill(prompt if turn.is_english else prompt.replace(_SAME_LANGUAGE, _NOT_ENGLISH), turn)
 
     def depends_on(self, earlier: Stage) -> bool:
         return earlier.name == _SORTER or super().depends_on(earlier)
@@ -50,7 +54,7 @@ class ByKind(Stage):
 # Each note is made from the message itself. One that follows a sympathetic note loses its honesty.
 _NOTE = '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. '
 _REPLY = "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in "
-_MESSAGE = " If the message is not in English, do not answer in English. Reply in its language:)\n\n{query}"
+_MESSAGE = f" {_SAME_LANGUAGE})\n\n{{query}}"
 _CAREFUL = (
     "four short sentences. First show that you hear how they feel, and why. Then be honest about anything "
     "that hurts them or others, and say what could help. End with one caring question. Give no praise."

@@ -16,6 +16,7 @@ class Turn:
         context: What the application passed as `context`.
         draft: The application's own reply, if it passed one.
         messages: The whole conversation, as LangChain messages.
+        is_english: Whether the message seems to be in English.
     """
 
     query: str
@@ -24,3 +25,4 @@ class Turn:
     context: Mapping[str, Any] = field(default_factory=dict)
     draft: str = ""
     messages: Sequence[Any] = ()
+    is_english: bool = False
