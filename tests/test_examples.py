@@ -45,6 +45,12 @@ def test_the_example_suite_passes(root):
     assert "3 passed" in subprocess.check_output(command, cwd=root / "examples", text=True)
 
 
+@pytest.mark.models
+def test_the_recorded_suite_passes(root):
+    command = [sys.executable, "-m", "pytest", "-q", "recorded"]
+    assert "4 passed" in subprocess.check_output(command, cwd=root / "examples", text=True)
+
+
 @pytest.mark.slow
 def test_the_plugin_installs_and_adds_one_of_every_kind(root, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--no-index"]
