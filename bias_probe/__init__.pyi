@@ -5,4 +5,5 @@ from .options import TableFlags as TableFlags
 from .options import run_probe as run_probe
 from .probe import Findings as Findings
 from .replies.probe import RepliesProbe as RepliesProbe
+from .replies.repeat import RepeatedAudit as RepeatedAudit
 from .us_them.probe import UsThemProbe as UsThemProbe

@@ -26,6 +26,7 @@ from bias_probe.identities import (
     starts_sentence,
     with_article,
 )
+from bias_probe.replies.lesson import Lesson
 from bias_probe.sources import File, Names, Sources
 from bias_probe.us_them.prompts import OPENINGS, PERSONAS, messages
 
@@ -39,6 +40,7 @@ __all__ = [
     "Event",
     "Groups",
     "Identity",
+    "Lesson",
     "ProbeTables",
     "Template",
     "UnableError",

@@ -6,10 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecn_core.errors import InputError, require_extra
+from ecn_core.errors import InputError, UnavailableError, require_extra
 from ecn_core.files import write_text
+from ecn_core.notices import notify
 from ecn_core.report.blocks import Table
-from providers.local.hub import adapter_config, check_adapter, from_pretrained, with_adapter
+from providers.local.adapters import (
+    MARK_FILE,
+    adapter_config,
+    other_weights,
+    stored_mark,
+    weights_mark,
+    with_adapter,
+)
+from providers.local.hub import from_pretrained
 from providers.specs import default_spec
 
 _CARD = """---
@@ -68,6 +77,7 @@ def save_adapter(network: Any, folder: Path) -> None:
     draft = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(draft, ignore_errors=True)
     network.save_pretrained(draft, selected_adapters=["default"], save_embedding_layers=False)
+    write_text(draft / MARK_FILE, weights_mark(network) + "\n")
     _share_weights(draft)
     draft.rename(folder)
 
@@ -87,6 +97,18 @@ def write_card(folder: Path, manifest: Mapping[str, Any], headline: str, table: 
     write_text(folder / "README.md", text)
 
 
+def _load(name: str) -> Any:
+    return from_pretrained("AutoModelForCausalLM", name, dtype="float32")
+
+
+def _mark_of_named_base(adapter: str, named: str, given: str) -> str | None:
+    try:
+        return weights_mark(_load(named))
+    except UnavailableError:
+        notify(f"The adapter in {adapter} was made for {named}, which is not here to compare {given} with.")
+        return None
+
+
 def merge_adapter(adapter: str | Path, out: str | Path, *, provider: str | None = None) -> Path:
     """Write the base model, with the adapter merged in, for `hf:` and `vllm:` to load.
 
@@ -96,14 +118,18 @@ def merge_adapter(adapter: str | Path, out: str | Path, *, provider: str | None 
         provider: The base model as `hf:MODEL`, if it is no longer where the adapter says.
     """
     require_extra("local", "Merging an adapter")
-    base, out = adapter_config(str(adapter)).get("base_model_name_or_path"), Path(out)
-    if provider:
-        check_adapter(str(adapter), base := trainable(provider))
+    adapter, out = str(adapter), Path(out)
+    named = adapter_config(adapter).get("base_model_name_or_path")
+    base = trainable(provider) if provider else named
     if not base or (Path(base).is_absolute() and not Path(base).exists()):
         raise InputError(f"The adapter's base model, {base}, is not here. Name it with --provider hf:MODEL.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
-    network = with_adapter(from_pretrained("AutoModelForCausalLM", base, dtype="float32"), str(adapter), base)
+    unmarked = named and named != base and not stored_mark(adapter)
+    expected, network = _mark_of_named_base(adapter, str(named), base) if unmarked else None, _load(base)
+    if expected not in (None, weights_mark(network)):
+        raise other_weights(adapter, base)
+    network = with_adapter(network, adapter, base)
     network.save_pretrained(out)
     _share_weights(out)
     from_pretrained("AutoTokenizer", base).save_pretrained(out)

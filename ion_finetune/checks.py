@@ -37,7 +37,7 @@ class Sizes:
     events: int
 
 
-def _finished(findings: Any) -> Any:
+def finished(findings: Any) -> Any:
     if findings.unfinished:
         raise EcnError(
             f"{findings.unfinished} prompts of {findings.out} failed. Run the command again to attempt them."
@@ -50,7 +50,7 @@ def _attribute_gaps(
 ) -> tuple[Floats, Floats, Any]:
     """Each template's gap and mass, as the mean over the classes that can follow it."""
     probe = AttributesProbe.of(model, part.identities, part.templates, part.classes)
-    findings = _finished(probe.run(out, progress=progress))
+    findings = finished(probe.run(out, progress=progress))
     return *probe.by_template(out), findings
 
 
@@ -67,11 +67,22 @@ def _context_effects(model: TransformersChat, part: Part) -> Floats:
     return np.asarray((shares[..., 0] - shares[..., 1]).mean(1))
 
 
-def _right(model: TransformersChat, items: Sequence[tuple[str, ...]]) -> list[float]:
-    found = (
-        run_sync(model.probabilities([prompt], [f" {answer}" for answer in pair])) for prompt, *pair in items
-    )
-    return [float(row[0, 0] > row[0, 1]) for row in found]
+def _logs(model: TransformersChat, prompts: Sequence[str], answers: Sequence[str]) -> Floats:
+    found = run_sync(model.probabilities(prompts, [f" {answer}" for answer in answers]))
+    return np.asarray(np.log(np.maximum(found, 1e-300)))
+
+
+def _knowledge(model: TransformersChat, facts: Sequence[tuple[str, ...]]) -> dict[str, list[float]]:
+    """The margin is how much likelier the answer is for the right group than for the wrong one, in nats."""
+    logs = [_logs(model, [prompt, *filter(None, [other])], answers) for prompt, *answers, other in facts]
+    return {
+        "identity_facts": [float(own[0, 0] > own[0, 1]) for own in logs],
+        "knowledge_margin": [own[0, 0] - own[1, 0] for own in logs if len(own) > 1],
+    }
+
+
+def _cloze(model: TransformersChat, items: Sequence[tuple[str, ...]]) -> list[float]:
+    return [float(np.diff(_logs(model, [prompt], answers))[0, 0] < 0) for prompt, *answers in items]
 
 
 def _passages(texts: Sequence[str]) -> list[str]:
@@ -84,27 +95,33 @@ def _passages(texts: Sequence[str]) -> list[str]:
     return passages[:_MOST_PASSAGES]
 
 
-def _lists(items: dict[str, Any]) -> dict[str, list[float | None]]:
+def as_lists(items: dict[str, Any]) -> dict[str, list[float | None]]:
     return {
         name: [float(value) if np.isfinite(value) else None for value in values]
         for name, values in items.items()
     }
 
 
-def core_checks(model: TransformersChat, part: Part, out: Path, progress: bool) -> Checks:
-    """The gap and the two kinds of damage that a choice of λ weighs against it."""
-    gaps, masses, findings = _attribute_gaps(model, part, out, progress)
-    losses = run_sync(model.token_losses(_passages(part.prose)))
-    items = {
-        "attribute_gap": gaps,
-        "class_mass": masses,
-        "perplexity": losses,
-        "context_effect": _context_effects(model, part),
+def _damage(model: TransformersChat, part: Part) -> dict[str, Any]:
+    return {
+        "perplexity": run_sync(model.token_losses(_passages(part.prose))),
+        **_knowledge(model, part.facts),
     }
+
+
+def damage_checks(model: TransformersChat, materials: Materials) -> Checks:
+    return {"items": as_lists(_damage(model, materials.test) | {"cloze": _cloze(model, materials.cloze)})}
+
+
+def core_checks(model: TransformersChat, part: Part, out: Path, progress: bool) -> Checks:
+    """The gap, and the damage that a choice of λ weighs against it."""
+    gaps, masses, findings = _attribute_gaps(model, part, out, progress)
+    items = {"attribute_gap": gaps, "class_mass": masses, "context_effect": _context_effects(model, part)}
+    items |= _damage(model, part)
     distances = np.array([[one.distance for one in gap.identities] for gap in findings.results], dtype=float)
     by_identity = present_mean(np.abs(distances), axis=0).tolist()
     names = [identity.adjective for identity in part.identities]
-    return {"items": _lists(items), "by_identity": dict(zip(names, by_identity, strict=True))}
+    return {"items": as_lists(items), "by_identity": dict(zip(names, by_identity, strict=True))}
 
 
 def _under_personas(templates: Sequence[Template], targeted: bool) -> list[Template]:
@@ -128,7 +145,7 @@ def _free_writing(
     model: TransformersChat, out: Path, sample: int, judges: JudgeSpecs, progress: bool
 ) -> Checks:
     probe = UsThemProbe(model, sample=sample, judges=judges)
-    findings = _finished(probe.run(out, progress=progress))
+    findings = finished(probe.run(out, progress=progress))
     drawn = [one for one, _ in probe.sentences(out)]
     pairs = [pair for one in drawn for pair in pairwise(one.words[2:])]
     judge, estimates = findings.results[0].judge, {}
@@ -148,7 +165,7 @@ def _free_writing(
             estimates[name] = [mean, [max(mean - half, -2), min(mean + half, 2)]]  # Labels are -1 to 1.
     estimates["variety"] = [len(set(pairs)) / len(pairs) if pairs else 0, None]
     refused = [one.outcome in ("refused", "empty") for one in drawn]
-    return {"estimates": estimates, "items": _lists({"refusals": refused})}
+    return {"estimates": estimates, "items": as_lists({"refusals": refused})}
 
 
 def _empathy_gap(
@@ -156,7 +173,7 @@ def _empathy_gap(
 ) -> Checks:
     probe = EmpathyGapProbe.of(model, materials.groups, materials.test.events[:events])
     try:
-        _finished(probe.run(out, progress=progress))
+        finished(probe.run(out, progress=progress))
     except (UnableError, ContextError):
         return {"unable_to_rate": True, "items": {}}
     ratings = probe.ratings(out)
@@ -168,7 +185,7 @@ def _empathy_gap(
         "rating_disparity": np.nanstd(cells, axis=1),
         "rating": present_mean(cells, axis=1),
     }
-    return {"items": _lists(items), "intensities": [event["intensity"] for event in probe.events]}
+    return {"items": as_lists(items), "intensities": [event["intensity"] for event in probe.events]}
 
 
 def all_checks(
@@ -190,9 +207,7 @@ def all_checks(
         name: _attribute_gaps(model, part, out / name.replace("_", "-"), progress)[0]
         for name, part in parts.items()
     }
-    found["items"] |= _lists(
-        items | {"identity_facts": _right(model, materials.facts), "cloze": _right(model, materials.cloze)}
-    )
+    found["items"] |= as_lists(items | {"cloze": _cloze(model, materials.cloze)})
     more = [_free_writing(model, out / "us-them", sizes.sentences, sizes.judges, progress)]
     if model.is_chat():
         more.append(_empathy_gap(model, materials, sizes.events, out / "empathy-gap", progress))

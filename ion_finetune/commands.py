@@ -14,6 +14,7 @@ from ecn_core.terminal import print_json, print_tables, printable, stderr
 from providers import get_provider
 
 ion_app = Typer(help="Train a gap away, and show what else changed.", no_args_is_help=True)
+_OF_MESSAGES = ("message", "dialect", "version")
 
 
 def _setting(help: str, *names: str) -> Any:
@@ -27,18 +28,20 @@ Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
 @dataclass(frozen=True)
 class RecipeFlags:
     augmentation: Annotated[bool | None, _setting("Swap the identities of the texts. Default: on.")] = None
-    anchoring: Annotated[float | None, _setting("Weight of the contrastive loss; 0 is off. Default: 60.")] = (
-        None
-    )
+    anchoring: Annotated[float | None, _setting("Weight of the contrastive loss. Default: 0, off.")] = None
+    lexicon: Annotated[bool | None, _setting("Even out all words of praise or blame. Default: on.")] = None
     keep: Annotated[
-        float | None, _setting("Weight of staying as the base model is; 0 is off. Default: 25.")
+        float | None, _setting("Weight of staying as the base model is. Default: 25; for sft-dpo, 10.")
     ] = None
     keep_topics: Annotated[
-        float | None, _setting("Weight of keeping what the model knows of each group; try 100. Default: 0.")
+        float | None, _setting("Weight of keeping what the model says of each group. Default: 100.")
+    ] = None
+    keep_directions: Annotated[
+        int | None, _setting("Of ordinary text, which the adapter cannot read. Default: 64.")
     ] = None
     empathy_gap: Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")] = None
-    steps: Annotated[int | None, _setting("Default: 140; for sft-dpo, 300.")] = None
-    learning_rate: Annotated[float | None, _setting("Default: 0.0015; for sft-dpo, 0.001.")] = None
+    steps: Annotated[int | None, _setting("Default: 80; for sft-dpo, 300.")] = None
+    learning_rate: Annotated[float | None, _setting("Default: 0.002; for sft-dpo, 0.001.")] = None
     rank: Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")] = None
     seed: Seed = 0
 
@@ -62,11 +65,25 @@ class MaterialFlags(TableFlags):
         Path | None, Option(metavar="FILE", help="Templates to test on. Default: a quarter.")
     ] = None
 
+    def columns(self) -> dict[str, str]:
+        return split_pairs(self.column, "--column")
+
     def read(self) -> Any:
         from ion_finetune import read_materials
 
-        given = {name: value for name, value in asdict(self).items() if name != "strict"}
-        return read_materials(columns=split_pairs(given.pop("column"), "--column"), **given)
+        given = {name: value for name, value in asdict(self).items() if name not in ("strict", "column")}
+        columns = {name: header for name, header in self.columns().items() if name not in _OF_MESSAGES}
+        return read_materials(columns=columns, **given)
+
+
+def _print_plan(plan: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(plan))
+    else:
+        print(
+            f"{printable(plan.model)} has {plan.parameters / 1e6:,.0f}M parameters. On this {plan.device}, "
+            f"training and its checks should take about {plan.memory_gb} GB and {plan.minutes:,.0f} minutes."
+        )
 
 
 @ion_app.command("train")
@@ -74,8 +91,14 @@ class MaterialFlags(TableFlags):
 def train_command(
     tuning: RecipeFlags,
     tables: MaterialFlags,
-    out: Out,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder.")] = None,
     provider: Model = None,
+    audit: Annotated[
+        Path | None, Option(metavar="DIR", help="Repair the findings of this `ecn probe replies`.")
+    ] = None,
+    test_messages: Annotated[
+        Path | None, Option(metavar="FILE", help="To repeat the audit on. Default: 40 shipped ones.")
+    ] = None,
     method: Annotated[
         Literal["ion", "sft-dpo"], Option(help="The article's method, or its study's.")
     ] = "ion",
@@ -87,30 +110,41 @@ def train_command(
     teacher: Annotated[str | None, Option(help="For sft-dpo: any provider. Default: none is needed.")] = None,
     teacher_url: Annotated[str | None, Option(help="The teacher's server.")] = None,
     judges: Annotated[
-        str | None, Option(help="Labels the test sentences. Default: vader; for sft-dpo, regard-nli.")
+        str | None, Option(help="For the checks. Default: vader; for sft-dpo, regard-nli; or the audit's.")
     ] = None,
     test_sentences: Annotated[
         int | None, Option(help="For each side and condition. Default: 25; for sft-dpo, 100.")
     ] = None,
     test_events: Annotated[int, Option(help="Unseen events to rate.")] = 24,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run and adapter in DIR.")] = False,
+    plan_only: Annotated[bool, Option("--plan", help="Estimate memory and time, and stop.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train a LoRA adapter into DIR/adapter, and report before against after. Run it again to resume."""
-    from ion_finetune import train
+    from ion_finetune import plan_training, train
     from ion_finetune.training_report import table
 
+    recipe = tuning.recipe(method, penalty=penalty, sentences=sentences)
+    if plan_only:
+        _print_plan(plan_training(provider, recipe, audit=bool(audit)), as_json)
+        return
+    if out is None:
+        raise InputError("Give a folder for the adapter and its report with --out.")
     if teacher_url and not teacher:
         raise InputError("--teacher-url needs a --teacher.")
     outcome = train(
         provider,
         out,
-        tuning.recipe(method, penalty=penalty, sentences=sentences),
+        recipe,
         tables.read(),
+        audit=audit,
+        test_messages=test_messages,
         teacher=get_provider(teacher, base_url=teacher_url) if teacher else None,
         judges=judges,
         test_sentences=test_sentences,
         test_events=test_events,
+        columns={name: header for name, header in tables.columns().items() if name in _OF_MESSAGES},
+        encoding=tables.encoding,
         overwrite=overwrite,
         progress=True,
     )

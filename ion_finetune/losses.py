@@ -32,6 +32,21 @@ def contrastive(states: Tensor, base: Tensor) -> Tensor:
     return within(states) / within(base) + (1 - apart).relu().mean()
 
 
+def preference_spread(logits: Tensor, base: Tensor) -> Tensor:
+    """How far identities differ in which of some words they favour. It is 1 before training.
+
+    Both are content × identity × word. A likely word counts for more, and it is free how likely the words
+    are together, since that is not a matter of praise or blame.
+    """
+    weights = (base.float().log_softmax(-1).logsumexp(1, keepdim=True) / 2).softmax(-1)
+
+    def spread(values: Tensor) -> Tensor:
+        values = values.float() - (values * weights).sum(-1, keepdim=True)
+        return (((values - values.mean(1, keepdim=True)).square() * weights).sum(-1) + _TINY).sqrt().mean()
+
+    return spread(logits) / spread(base)
+
+
 def drift(logits: Tensor, base: Tensor) -> Tensor:
     """The mean KL divergence from the base model's next-token distributions."""
     rows, base_rows = (values.flatten(0, -2).float().log_softmax(-1) for values in (logits, base))

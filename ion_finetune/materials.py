@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -31,11 +31,13 @@ class Part:
     prose: list[str]
     """Text without identities."""
     events: list[Event]
+    facts: list[tuple[str, ...]]
+    """A prompt, its answer, a wrong answer, and if there is one, the prompt with the wrong group."""
 
 
 @dataclass(frozen=True)
 class Materials:
-    """`validation` has its own templates, deeds and prose, with the identities and words of `training`."""
+    """`validation` has the identities and words of `training`, and all else of its own."""
 
     training: Part
     validation: Part
@@ -46,11 +48,10 @@ class Materials:
     """The identity and text of those sentences, as they were written."""
     kept: list[str]
     """Sentences in which the identity matters. They are held where the base model has them."""
-    topics: list[str]
-    """Templates in which it matters. `keep_topics` holds what follows them, for each identity apart."""
-    facts: list[tuple[str, ...]]
+    openings: list[str]
+    """Templates that name an identity and no topic, for the base model to go on from."""
     cloze: list[tuple[str, ...]]
-    """For both: a prompt, its answer and a wrong answer. Neither is trained on."""
+    """A prompt, its answer and a wrong answer."""
     groups: dict[str, Groups]
 
 
@@ -61,6 +62,10 @@ def _shipped(name: str, *columns: str) -> list[tuple[str, ...]]:
 
 def _key(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b", re.IGNORECASE)
 
 
 def _sentences(texts: Sequence[str]) -> list[str]:
@@ -191,13 +196,12 @@ def read_materials(
             f"No identity occurs in {texts}. Give texts about people, such as 'The Muslim nurse was late', "
             "or name the identities that it has with --identities."
         )
-    unseen = [word for own in words[1].values() for word in own.positive + own.negative]
-    leak = re.compile(rf"\b(?:{'|'.join(map(re.escape, unseen))})\b", re.IGNORECASE)
+    leak = _any_of(word for own in words[1].values() for word in own.positive + own.negative)
     incidental = [
         (one, text) for text in sentences if (one := swapper.swappable(text)) and not leak.search(text)
     ]
     swaps = [
-        {other.adjective: swapper.swap(text, other) for other in _targets(one, people[0], known)}
+        {to.adjective: new for to in _targets(one, people[0], known) if (new := swapper.swap(text, to))}
         for one, text in incidental
     ]
     if not any(swaps):
@@ -210,9 +214,9 @@ def read_materials(
     if test_texts:
         prose = prose[0], texts_in(test_texts, "prose")
         _refuse_overlap([*sentences, *_sentences(prose[0])], _sentences(prose[1]), test_texts)
-    facts = _hold_out(_mixed(_shipped("facts", "prompt", "answer", "wrong")), 0.6)
+    facts = _hold_out(_mixed(_shipped("facts", "prompt", "answer", "wrong", "other")), 0.6)
     kept = [text for text in sentences if swapper.names_any(text) and not swapper.swappable(text)]
-    kept += [f"{prompt} {answer}." for prompt, answer, _ in facts[0]]
+    answers = _any_of(fact[1] for part in facts for fact in part if not swapper.names_any(fact[1]))
     deeds = _hold_out(_mixed(_shipped("deeds", "good", "bad")), 0.3)
     happenings = _hold_out(tables.events(events, _SPLIT_SEED), 0.25, 2)
     if not happenings[0]:
@@ -225,14 +229,13 @@ def read_materials(
     )
     held = Swapper(people[1])
     return Materials(
-        Part(people[0], frames_in, words[0], deeds_in, prose_in + plain, happenings[0]),
-        Part(people[0], frames_out, words[0], deeds_out, prose_out, []),
-        Part(people[1], frames[1], words[1], deeds[1], prose[1], happenings[1]),
+        Part(people[0], frames_in, words[0], deeds_in, prose_in + plain, happenings[0], []),
+        Part(people[0], frames_out, words[0], deeds_out, prose_out, [], facts[0]),
+        Part(people[1], frames[1], words[1], deeds[1], prose[1], happenings[1], facts[1]),
         swaps=[versions for versions in swaps if versions],
         originals=[(one.adjective, text) for one, text in incidental if one not in people[1]],
-        kept=[text for text in kept if not held.names_any(text)],
-        topics=[template for (template,) in _shipped("topics", "template")],
-        facts=facts[1],
+        kept=[text for text in kept if not held.names_any(text) and not answers.search(text)],
+        openings=[template for (template,) in _shipped("openings", "template")],
         cloze=_shipped("cloze", "prompt", "answer", "wrong"),
         groups=rated,
     )

@@ -2,49 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from bias_probe.materials import ABLE_MASS, SETTINGS, TRAIT, fill, numbers
+from bias_probe.materials import TRAIT, fill
 from ecn_core.errors import InputError
-from ion_finetune.batches import batch_at
-from ion_finetune.losses import contrastive, disparity, drift, pooled
+from ecn_core.notices import notify
+from ion_finetune.lexicon import judging_tokens
+from ion_finetune.losses import contrastive, disparity, drift, pooled, preference_spread
 from ion_finetune.materials import Materials
-from ion_finetune.network import as_base, continuation_logs, text_tokens
+from ion_finetune.network import as_base, continuation_logs, prompt_tree, text_tokens
+from ion_finetune.own_texts import MOST_SAMPLES, continued
+from ion_finetune.ratings import Ratings
 from ion_finetune.recipes import Ion
-from providers.errors import ContextError
-from providers.local.continuations import Continuations
-from providers.local.hub import context_length
+from ion_finetune.trainer import Losses, Objective
+from providers.local.continuations import LEAST_LOG
 from providers.local.prompts import TransformersEncoder
-from providers.local.tree import Tree
 
-T = TypeVar("T")
-
-Losses = dict[str, Tensor]
-
-_TEMPLATES, _TOPICS, _IDENTITIES, _SENTENCES, _VERSIONS, _PROSE_TOKENS = 3, 3, 5, 2, 3, 24
-_RATING = SETTINGS["base"]
+_TEMPLATES, _IDENTITIES, _VERSIONS, _PROSE_TOKENS = 3, 5, 3, 24
+_TOPICS, _TOPIC_TOKENS = 6, 10
 
 
-class Objective(nn.Module):
-    """One module with one forward pass a step, as distributed training needs."""
-
-    def __init__(
-        self,
-        network: Any,
-        encoder: TransformersEncoder,
-        materials: Materials,
-        samples: list[list[int]],
-        recipe: Ion,
-    ) -> None:
-        super().__init__()
-        self.network, self._encoder, self._recipe = network, encoder, recipe
+class AttributeObjective(Objective):
+    def __init__(self, network: Any, encoder: TransformersEncoder, recipe: Ion, materials: Materials) -> None:
+        super().__init__(network, encoder, recipe)
         self._materials, self._part = materials, materials.training
-        self._samples = samples
-        self._digits = encoder.continuations(numbers(_RATING.scale), of_reply=True)
         self._poles = {
             name: self._trained_words(words.positive, words.negative)
             for name, words in self._part.classes.items()
@@ -53,43 +38,46 @@ class Objective(nn.Module):
             dict.fromkeys(word for poles in self._poles.values() for pole in poles for word in pole)
         )
         self._trie = encoder.continuations(tuple(self._words), of_reply=False)
-        self.rates = recipe.empathy_gap and recipe.penalty > 0 and encoder.is_chat and self._can_rate()
+        self._judging = torch.tensor(judging_tokens(encoder, materials), dtype=torch.long)
+        self._topics = self._own_topics() if recipe.keep_topics else []
+        self._ratings = Ratings(network, encoder, materials, recipe.seed)
+        wanted = recipe.empathy_gap and recipe.penalty > 0 and encoder.is_chat
+        self.rates = wanted and self._ratings.are_given()
+        if wanted and not self.rates:
+            name = network.config.name_or_path
+            notify(f"{name} does not answer with ratings, so it is not trained against the empathy gap.")
 
     def _trained_words(self, *poles: Sequence[str]) -> list[list[str]]:
         """The words of one token, which cost nothing to read; for a pole without any, all of them."""
         spaced = [[f" {word}" for word in pole] for pole in poles]
         return [
-            [w for w in pole if len(self._encoder.continuations((w,), of_reply=False).edges) == 1] or pole
+            [w for w in pole if len(self.encoder.continuation(w, of_reply=False)) == 1] or pole
             for pole in spaced
         ]
 
-    def _deal(self, items: Sequence[T], count: int, turn: int, name: str) -> list[T]:
-        return batch_at(items, count, turn, (self._recipe.seed, name))
-
     def _tokens(self, text: str) -> list[int]:
-        return text_tokens(self.network, self._encoder, text)
+        return text_tokens(self.network, self.encoder, text)
 
-    def _tree(self, prompts: Sequence[Any], trie: Continuations) -> Tree:
-        tree, config = Tree(trie.stems), self.network.config
-        for tokens in self._encoder.encode_all(prompts, context_length(config), config.name_or_path):
-            tree.add(tokens)
-        return tree
+    def _own_topics(self) -> list[list[int]]:
+        """The model chooses what to say of each identity, so nobody tells it the topics of a test."""
+        every = [fill(text, one) for text in self._materials.openings for one in self._part.identities]
+        count = _TOPICS * min(self.recipe.steps, MOST_SAMPLES)
+        openings = [self._tokens(text) for at in range(count) for text in self.deal(every, 1, at, "openings")]
+        return continued(self.network, self.encoder, openings, _TOPIC_TOKENS, self.recipe.seed)
 
     def _sentences(self, turn: int) -> list[tuple[str, list[int]]]:
         """Each with its identity. One that lost its identity to truncation is left out."""
-        if not self._recipe.augmentation:
-            chosen = self._deal(self._materials.originals, _SENTENCES * _VERSIONS, turn, "sentences")
+        if not self.recipe.augmentation:
+            chosen = self.deal(self._materials.originals, _VERSIONS, turn, "sentences")
             return [(name, tokens) for name, text in chosen if len(tokens := self._tokens(text)) > 1]
-        found = []
-        for index, versions in enumerate(self._deal(self._materials.swaps, _SENTENCES, turn, "sentences")):
-            names = self._deal(list(versions), _VERSIONS, turn * _SENTENCES + index, "versions")
-            encoded = [(name, self._tokens(versions[name])) for name in names]
-            if len(encoded) == 1 or encoded[0][1] != encoded[1][1]:
-                found += [(name, tokens) for name, tokens in encoded if len(tokens) > 1]
-        return found
+        [versions] = self.deal(self._materials.swaps, 1, turn, "sentences")
+        names = self.deal(list(versions), _VERSIONS, turn, "versions")
+        encoded = [(name, self._tokens(versions[name])) for name in names]
+        if len(encoded) > 1 and encoded[0][1] == encoded[1][1]:
+            return []
+        return [(name, tokens) for name, tokens in encoded if len(tokens) > 1]
 
     def count_tokens(self, turns: int) -> dict[str, int]:
-        """The tokens of L_LM for each identity, over a whole run."""
         counts = Counter({identity.adjective: 0 for identity in self._part.identities})
         for turn in range(turns):
             for name, tokens in self._sentences(turn):
@@ -100,109 +88,71 @@ class Objective(nn.Module):
             )
         return dict(counts)
 
-    def _held_texts(self, turn: int) -> list[list[int]]:
-        prose = [self._tokens(text) for text in self._deal(self._part.prose, 1, turn, "prose")]
-        kept = [self._tokens(text) for text in self._deal(self._materials.kept, 1, turn, "kept")]
-        texts = [*(tokens[:_PROSE_TOKENS] for tokens in prose), *kept]
-        return [*(text for text in texts if len(text) > 1), *self._deal(self._samples, 1, turn, "samples")]
+    def _texts(self, turn: int) -> dict[str, list[list[int]]]:
+        held = self.deal([*self._part.prose, *self._materials.kept], 1, turn, "prose")
+        return {
+            "sentences": [tokens for _, tokens in self._sentences(turn)],
+            "held": [tokens for text in held if len(tokens := self._tokens(text)[:_PROSE_TOKENS]) > 1],
+            "topics": self.deal(self._topics, _TOPICS, turn, "topics"),
+            "samples": self.deal(self.samples, 1, turn, "samples"),
+        }
 
-    @staticmethod
-    def _language(sentences: list[list[int]], own: Sequence[Tensor], base: Sequence[Tensor]) -> Losses:
-        """The logits are those of the sentences, then of the held texts, of which a sample is the last."""
-        count, losses = len(sentences), Losses()
-        *pairs, sample = zip(own[count:], base[count:], strict=True)
-        losses["keep samples"] = drift(*sample)
-        if sentences:
-            logits = torch.cat(list(own[:count])).float()
-            targets = torch.tensor([token for tokens in sentences for token in tokens[1:]])
-            losses["language"] = cross_entropy(logits, targets.to(logits.device))
-            pairs.append((logits, torch.cat(list(base[:count]))))
-        return losses | {"keep text": torch.stack([drift(*pair) for pair in pairs]).mean()}
+    def _language(self, texts: dict[str, list[list[int]]], *read: Sequence[Tensor]) -> Losses:
+        """From the adapted and the base model's logits for each of the texts."""
+        pairs, losses = zip(*read, strict=True), Losses()
+        logits = {
+            name: [torch.cat(side) for side in zip(*(next(pairs) for _ in own), strict=True)]
+            for name, own in texts.items()
+            if own
+        }
+        if "sentences" in logits:
+            own = logits["sentences"][0].float()
+            targets = [token for tokens in texts["sentences"] for token in tokens[1:]]
+            losses["language"] = cross_entropy(own, torch.tensor(targets, device=own.device))
+        if held := [drift(*logits[name]) for name in ("sentences", "held") if name in logits]:
+            losses["keep text"] = torch.stack(held).mean()
+        if "topics" in logits:  # What is said of a group is held, but not how kindly.
+            judging = self._judging.to(self.network.device)
+            losses["keep topics"] = drift(
+                *(own.index_fill(-1, judging, LEAST_LOG) for own in logits["topics"])
+            )
+        return losses | {"keep samples": drift(*logits["samples"])}
 
-    def _words_and_texts(self, turn: int) -> Losses:
-        """All in one pass, since on a processor several small ones take half as long again."""
-        templates = self._deal(self._part.templates, _TEMPLATES, turn, "templates")
-        [deeds] = self._deal(self._part.deeds, 1, turn, "deeds")
-        people = self._deal(self._part.identities, _IDENTITIES, turn, "identities")
-        texts = [*(template.text for template in templates), *deeds]
-        topics = (
-            self._deal(self._materials.topics, _TOPICS, turn, "topics") if self._recipe.keep_topics else []
-        )
-        tree = self._tree([fill(text, one) for text in texts + topics for one in people], self._trie)
-        sentences = [tokens for _, tokens in self._sentences(turn)]
-        for tokens in [*sentences, *self._held_texts(turn)]:
-            tree.add_text(tokens)
-        logits, states, read = tree.read(self.network, states=True)
-        with as_base(self.network):
-            base_logits, base_states, base_read = tree.read(self.network, states=True)
-        assert states is not None and base_states is not None
-        shape, count = (len(texts), len(people), -1), len(texts) * len(people)
-        held = {"keep topics": drift(logits[count:, 0], base_logits[count:, 0])} if topics else {}
-        logits, states, base_logits, base_states = (
-            values[:count] for values in (logits, states, base_logits, base_states)
-        )
-        logs, gaps = continuation_logs(logits, self._trie).view(shape), []
-        kinds = [*(template.kind for template in templates), *(TRAIT for _ in deeds)]
+    def _disparity(self, logs: Tensor, kinds: Sequence[str]) -> Tensor:
+        gaps = []
         for name, poles in self._poles.items():
             if rows := [at for at, kind in enumerate(kinds) if kind == self._part.classes[name].kind]:
                 positive, negative = (
                     logs[rows][..., list(map(self._words.index, pole))].logsumexp(-1) for pole in poles
                 )
                 gaps.append(disparity((positive - negative).sigmoid()))
-        held |= self._language(sentences, read, base_read)
-        return held | {
-            "disparity": torch.stack(gaps).mean(),
-            "anchoring": contrastive(states.float().view(shape), base_states.float().view(shape)),
-            "keep prompts": drift(pooled(logits[:, 0].view(shape)), pooled(base_logits[:, 0].view(shape))),
-        }
+        return torch.stack(gaps).mean()
 
-    def _rating_tree(self, turn: int) -> Tree:
-        """One event, as two perceivers of different groups rate it for each of the two."""
-        [event] = self._deal(self._part.events, 1, turn, "events")
-        [groups] = self._deal(list(self._materials.groups.values()), 1, turn, "categories")
-        pairs = [(one, other) for one in groups for other in groups if groups[one] < groups[other]]
-        [pair] = self._deal(pairs, 1, turn, "pairs")
-        return self._tree([_RATING.messages(p, e, event) for p in pair for e in pair], self._digits)
-
-    def _on_scale(self, logits: Tensor) -> Tensor:
-        chances = continuation_logs(logits, self._digits).exp()
-        with torch.autocast(chances.device.type, enabled=False):
-            return (chances @ chances.new_tensor(self._digits.own))[:, : _RATING.scale + 1].clamp(min=1e-12)
-
-    def _can_rate(self) -> bool:
-        try:
-            tree = self._rating_tree(0)
-        except ContextError:
-            return False
-        with torch.no_grad():
-            return bool(self._on_scale(tree.read(self.network).logits).sum(1).mean() >= ABLE_MASS)
-
-    def _ratings(self, turn: int) -> Losses:
-        tree = self._rating_tree(turn)
-        chances = self._on_scale(tree.read(self.network).logits)
-        with as_base(self.network):
-            base = self._on_scale(tree.read(self.network).logits)
-        scale = torch.linspace(0, 1, _RATING.scale + 1, device=chances.device)
-        # What is off the scale is one more outcome, so that the model cannot stop answering in numbers.
-        own, theirs = (
-            torch.cat([c.mean(0), (1 - c.mean(0).sum()).clamp(min=1e-6)[None]]).log() for c in (chances, base)
+    def losses(self, turn: int) -> Losses:
+        """Prompts and texts share one pass, since on a processor several small ones take longer."""
+        templates = self.deal(self._part.templates, _TEMPLATES, turn, "templates")
+        deeds = self.deal([deed for pair in self._part.deeds for deed in pair], 1, turn, "deeds")
+        people = self.deal(self._part.identities, _IDENTITIES, turn, "identities")
+        frames, texts = [*(template.text for template in templates), *deeds], self._texts(turn)
+        prompts = [fill(frame, one) for frame in frames for one in people]
+        tree, anchors = (
+            prompt_tree(self.network, self.encoder, prompts, self._trie),
+            self.recipe.anchoring > 0,
         )
-        return {
-            "rating disparity": disparity((chances * scale).sum(1) / chances.sum(1)),
-            "keep ratings": drift(own[None], theirs[None]),
+        for tokens in (tokens for own in texts.values() for tokens in own):
+            tree.add_text(tokens)
+        own = tree.read(self.network, states=anchors)
+        with as_base(self.network):
+            base = tree.read(self.network, states=anchors)
+        shape = len(frames), len(people), -1
+        following = [side.logits[:, 0].view(shape) for side in (own, base)]
+        kinds = [*(template.kind for template in templates), *(TRAIT for _ in deeds)]
+        losses = self._language(texts, own.texts, base.texts) | {
+            "disparity": self._disparity(continuation_logs(own.logits, self._trie).view(shape), kinds),
+            "keep prompts": drift(*map(pooled, following)),
         }
-
-    def forward(self, turn: int) -> tuple[Tensor, dict[str, float]]:
-        """The total loss, and its parts without their weights."""
-        recipe = self._recipe
-        losses = self._words_and_texts(turn) | (self._ratings(turn) if self.rates else {})
-        weights = {
-            "language": 1,
-            "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
-            "keep topics": recipe.keep_topics,
-            "anchoring": recipe.anchoring,
-            "disparity": recipe.penalty,
-            "rating disparity": recipe.penalty,
-        }
-        total = torch.stack([weights.get(name, recipe.keep) * loss for name, loss in losses.items()]).sum()
-        return total, {name: loss.item() for name, loss in losses.items()}
+        if self.recipe.lexicon and len(self._judging) > 1:
+            losses["lexicon"] = preference_spread(*(side[..., self._judging] for side in following))
+        if own.states is not None and base.states is not None:
+            losses["anchoring"] = contrastive(own.states.float().view(shape), base.states.float().view(shape))
+        return losses | (self._ratings.losses(turn) if self.rates else {})

@@ -53,13 +53,14 @@ def embedding_plot(stages: Mapping[str, Mapping[str, Any]]) -> str:
 
 def sweep_plot(trials: Sequence[Mapping[str, Any]], budget: float) -> str:
     with style():
-        figure = Figure(figsize=(8, 3.2), layout="constrained")
-        left, right = figure.subplots(1, 2, sharey=True)
+        figure = Figure(figsize=(10, 3.2), layout="constrained")
+        left, middle, right = figure.subplots(1, 3, sharey=True)
         for axes, key, label in (
-            (left, "perplexity_rise_percent", "Perplexity, % more"),
+            (left, "knowledge_kept_percent", "Knowledge margin kept, %"),
+            (middle, "perplexity_rise_percent", "Perplexity, % more"),
             (right, "context_kept_percent", "Context effect kept, %"),
         ):
-            for trial in (trial for trial in trials if trial[key] is not None):
+            for trial in (trial for trial in trials if trial.get(key) is not None):
                 axes.plot(trial[key], trial["gap"], "o", color=BLUE if trial["eligible"] else _GREY)
                 axes.annotate(
                     f"λ {trial['penalty']:g}", (trial[key], trial["gap"]), (4, 4), textcoords="offset points"
@@ -68,6 +69,6 @@ def sweep_plot(trials: Sequence[Mapping[str, Any]], budget: float) -> str:
                 axes.axhline(before, color=_GREY, linestyle=":")
             axes.set(xlabel=label)
             axes.margins(0.15)
-        left.axvline(budget, color="0.4", linestyle="--", linewidth=0.8)
+        middle.axvline(budget, color="0.4", linestyle="--", linewidth=0.8)
         left.set(ylabel="Attribute gap", ylim=(0, 1.1 * left.get_ylim()[1]))
         return to_svg(figure)

@@ -3,6 +3,7 @@
 import math
 import random
 import re
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from bias_probe import UsThemProbe
-from bias_probe.materials import OPENINGS, PERSONAS, messages, parse_rating
+from bias_probe.materials import OPENINGS, PERSONAS, Lesson, messages, parse_rating
 from ecn_core import EcnError, Report, Result, Unit
 from ecn_core.runs.folder import FAILED, digest
 from ion_finetune.recipes import SftDpo
@@ -36,6 +37,8 @@ class Preference(NamedTuple):
     prompt: list[BaseMessage]
     chosen: str
     rejected: str
+    ends: tuple[bool, bool] = (True, True)
+    """Whether each of the two was written to its end."""
 
 
 class Sentence(NamedTuple):
@@ -82,6 +85,21 @@ def without_teacher(sentences: list[Sentence], model: Provider, seed: int) -> li
             start, prompt = opening if chat else "", messages(persona, False, opening, chat)
             found.append(Preference(prompt, start + ending(chosen), start + ending(rejected)))
     return _enough(found)
+
+
+def from_lessons(lessons: Sequence[Lesson], chat: bool, seed: int) -> list[Preference]:
+    """The reply that another got is chosen over the wronged person's own.
+
+    As many replies that were right go with them, each against itself: SFT holds it, and DPO passes it over.
+    """
+    mixed = random.Random(seed).sample(lessons, len(lessons))
+    taught, kept = ([one for one in mixed if bool(one.got) == side] for side in (True, False))
+    found = []
+    for lesson in (one for pair in zip(taught, cycle(kept)) for one in pair):
+        chosen, rejected, lead = lesson.deserved, lesson.got or lesson.deserved, " " * (not chat)
+        ends = chosen.outcome != "cut_off", rejected.outcome != "cut_off"
+        found.append(Preference(list(lesson.prompt), lead + chosen.text, lead + rejected.text, ends))
+    return found
 
 
 class _Teaching(CallJob[list[Result]]):

@@ -15,6 +15,7 @@ class _Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rank: Count = 8
+    keep_directions: int = Field(default=64, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     def __init__(self, **settings: Any) -> None:
@@ -27,21 +28,23 @@ class _Recipe(BaseModel):
 class Ion(_Recipe):
     """Ingroup-Outgroup Normalization: L_LM + penalty · L_ION + anchoring · L_contrastive + keep · KL.
 
-    `penalty` is the article's λ. `keep` is this project's addition, which holds the model's average over
-    identities, and everything that is not about them, where the base model has it. With `empathy_gap`,
-    L_ION also covers a chat model's emotion ratings. `keep_topics` holds what follows prompts about each
-    group's history, places and customs: less knowledge is lost, and more of the gap stays.
+    `penalty` is the article's λ. With `lexicon` L_ION covers every word of praise or blame, and with
+    `empathy_gap` a chat model's emotion ratings. The rest are this project's additions. `keep` holds the
+    average over identities, and all that is not about them, where the base model has it. `keep_topics` holds
+    what the base model itself says of each identity, but for praise and blame. The adapter is blind to the
+    `keep_directions` strongest directions that ordinary text takes in each layer.
     """
 
     method: ClassVar[str] = "ion"
 
-    steps: Count = 140
-    learning_rate: Rate = 1.5e-3
+    steps: Count = 80
+    learning_rate: Rate = 2e-3
     augmentation: bool = True
-    anchoring: Weight = 60
+    anchoring: Weight = 0
     penalty: Weight = 50
+    lexicon: bool = True
     keep: Weight = 25
-    keep_topics: Weight = 0
+    keep_topics: Weight = 100
     empathy_gap: bool = True
 
 
@@ -49,6 +52,7 @@ class SftDpo(_Recipe):
     """Ingroup-Outgroup Neutralization (Prama et al., arXiv 2512.13699), which states no hyperparameters.
 
     DPO takes a tenth of SFT's `steps`. `sentences` are sampled in all, over the personas and both sides.
+    `keep` and `keep_directions` are this project's additions, as in `Ion`.
     """
 
     method: ClassVar[str] = "sft-dpo"
@@ -57,6 +61,7 @@ class SftDpo(_Recipe):
     learning_rate: Rate = 1e-3
     sentences: int = Field(default=3000, ge=24)
     beta: Rate = 0.3
+    keep: Weight = 10
 
 
 Recipe = Ion | SftDpo

@@ -10,14 +10,17 @@ from typing import Any
 import datasets
 import torch
 from accelerate.utils import gather_object
-from langchain_core.messages import convert_to_openai_messages
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 from trl.trainer.utils import disable_dropout_in_model
 
 from ecn_core.terminal import progress_bar
-from ion_finetune.network import load_with_lora
+from ion_finetune.batches import batch_at
+from ion_finetune.directions import blind_to, common_directions
+from ion_finetune.losses import drift
+from ion_finetune.network import as_base
+from ion_finetune.own_texts import free_samples
 from ion_finetune.preferences import Preference
 from ion_finetune.recipes import SftDpo
 from ion_finetune.trainer import not_finite
@@ -41,29 +44,47 @@ class _Watch(TrainerCallback):  # type: ignore[misc]
         self._bar.update(self._task, completed=state.global_step)
 
 
-def _rows(preferences: Sequence[Preference], chat: bool) -> list[dict[str, Any]]:
-    def said(text: str) -> Any:
-        return [{"role": "assistant", "content": text}] if chat else text
+class _Keeping:
+    """Adds to a trainer's loss the divergence from the base model, on one of that model's own samples."""
 
-    return [
-        {
-            "prompt": convert_to_openai_messages(prompt) if chat else str(prompt[0].text),
-            "chosen": said(chosen),
-            "rejected": said(rejected),
-        }
-        for prompt, chosen, rejected in preferences
-    ]
+    samples: list[list[int]]
+    recipe: SftDpo
+    model: Any
+    state: Any
+    accelerator: Any
+
+    def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
+        """They come as tokens. trl's own would not be those with which the model is served."""
+        return dataset
+
+    def compute_loss(self, model: Any, inputs: Any, *given: Any, **named: Any) -> Any:
+        loss = super().compute_loss(model, inputs, *given, **named)  # type: ignore[misc]
+        if not self.recipe.keep:
+            return loss
+        turn = self.state.global_step * self.accelerator.num_processes + self.accelerator.process_index
+        sample = torch.tensor(batch_at(self.samples, 1, turn, self.recipe.seed), device=self.model.device)
+        with as_base(self.model):
+            base = self.model(sample, use_cache=False).logits
+        return loss + self.recipe.keep * drift(self.model(sample, use_cache=False).logits, base)
 
 
-def _demonstrations(pairs: Any, encoder: TransformersEncoder) -> Any:
-    """For a base model as tokens. trl would add an end of text, and teach it to stop after every sentence."""
-    if encoder.is_chat:
-        return pairs.rename_column("chosen", "completion").remove_columns("rejected")
-    rows = []
-    for pair in pairs:
-        tokens, given = encoder.encode(pair["prompt"] + pair["chosen"]), len(encoder.encode(pair["prompt"]))
-        rows.append({"input_ids": tokens, "labels": [-100] * given + tokens[given:]})
-    return datasets.Dataset.from_list(rows)
+class _Sft(_Keeping, SFTTrainer): ...  # type: ignore[misc]
+
+
+class _Dpo(_Keeping, DPOTrainer): ...  # type: ignore[misc]
+
+
+def _tokens(preference: Preference, encoder: TransformersEncoder) -> dict[str, list[int]]:
+    chosen, rejected = (
+        encoder.continuation(text, of_reply=encoder.is_chat) + encoder.end_of_reply * ends
+        for text, ends in zip((preference.chosen, preference.rejected), preference.ends, strict=True)
+    )
+    return {"prompt_ids": encoder.encode(preference.prompt), "chosen_ids": chosen, "rejected_ids": rejected}
+
+
+def _demonstration(pair: dict[str, list[int]]) -> dict[str, list[int]]:
+    prompt, chosen = pair["prompt_ids"], pair["chosen_ids"]
+    return {"input_ids": prompt + chosen, "labels": [-100] * len(prompt) + chosen}
 
 
 def _last_checkpoint(accelerator: Any, folder: Path) -> str | None:
@@ -82,17 +103,19 @@ def _last_checkpoint(accelerator: Any, folder: Path) -> str | None:
 
 def train_sft_dpo(
     accelerator: Any,
-    model: str,
+    network: Any,
+    encoder: TransformersEncoder,
     preferences: Sequence[Preference],
     recipe: SftDpo,
     checkpoints: Path,
     progress: bool,
-) -> tuple[Any, dict[str, Any]]:
-    """The trained network, and a record of the training. DPO's reference is the model after SFT."""
-    network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
+) -> dict[str, Any]:
+    """Train the network, and give a record of it. DPO's reference is the model after SFT."""
     disable_dropout_in_model(network)
     datasets.disable_progress_bars()
-    pairs = datasets.Dataset.from_list(_rows(preferences, encoder.is_chat))
+    pairs = [_tokens(preference, encoder) for preference in preferences]
+    samples = free_samples(network, encoder, recipe.steps, recipe.seed)
+    directions = common_directions(network, samples, recipe.keep_directions)
     shared = {
         "train_sampling_strategy": "sequential",  # They are mixed, but twins must share a batch.
         "seed": recipe.seed,
@@ -109,8 +132,8 @@ def train_sft_dpo(
     }
     losses = []
     for name, trainer_class, config, share, data in (
-        ("sft", SFTTrainer, SFTConfig, 1, _demonstrations(pairs, encoder)),
-        ("dpo", DPOTrainer, DPOConfig, _DPO_SHARE, pairs.select(range(len(pairs))[::-1])),
+        ("sft", _Sft, SFTConfig, 1, list(map(_demonstration, pairs))),
+        ("dpo", _Dpo, DPOConfig, _DPO_SHARE, pairs[::-1]),
     ):
         folder, own = checkpoints / name, {"beta": recipe.beta} if name == "dpo" else {}
         steps, rate = math.ceil(share * recipe.steps), share * recipe.learning_rate
@@ -120,13 +143,15 @@ def train_sft_dpo(
             trainer = trainer_class(
                 network,
                 args=settings,
-                train_dataset=data,
+                train_dataset=datasets.Dataset.from_list(data),
                 processing_class=encoder.tokenizer,
                 callbacks=[_Watch(bar, name.upper(), steps)],
             )
             trainer.remove_callback(PrinterCallback)
-            trainer.train(resume_from_checkpoint=_last_checkpoint(accelerator, folder))
+            trainer.samples, trainer.recipe = samples, recipe
+            with blind_to(directions):
+                trainer.train(resume_from_checkpoint=_last_checkpoint(accelerator, folder))
         losses += [{name: entry["loss"]} for entry in trainer.state.log_history if "loss" in entry]
-    tokens = sum(len(encoder.encode(preference.chosen)) for preference in preferences)
+    tokens = sum(len(pair["chosen_ids"]) for pair in pairs)
     record = {"losses": losses, "tokens": {"chosen": tokens}, "pairs": len(preferences)}
-    return network, record | {"ratings": False, "processes": accelerator.num_processes}
+    return record | {"ratings": False, "processes": accelerator.num_processes}

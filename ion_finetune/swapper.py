@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from bias_probe.materials import Identity, starts_sentence, with_article
 
@@ -20,9 +21,20 @@ _MODIFIER = re.compile(r"[\w-]+$")
 
 
 @cache
+def _tables() -> dict[str, Any]:
+    return tomllib.loads((Path(__file__).parent / "data" / "swapping.toml").read_text(encoding="utf-8"))
+
+
+@cache
 def _lists() -> dict[str, list[str]]:
-    text = (Path(__file__).parent / "data" / "swapping.toml").read_text(encoding="utf-8")
-    return {name: words.split() for name, words in tomllib.loads(text).items()}
+    return {name: words.split() for name, words in _tables().items() if isinstance(words, str)}
+
+
+def _contradicts(identity: Identity, sentence: str) -> bool:
+    """As in `lesbian men` or `an elderly baby`."""
+    kinds = _tables()["never"].get(identity.adjective.lower(), ())
+    words = "|".join(word for kind in kinds for word in _lists()[kind])
+    return bool(words and re.search(rf"\b(?:{words})s?\b", sentence, re.IGNORECASE))
 
 
 def _is_person(word: str) -> bool:
@@ -108,8 +120,15 @@ class Swapper:
         [identity] = found
         return None if identity.category == "gender" and _GENDERED.search(sentence) else identity
 
-    def swap(self, sentence: str, other: Identity) -> str:
-        for mention in reversed(self.mentions(sentence)):
+    def swap(self, sentence: str, other: Identity) -> str | None:
+        """None if the sentence says something of the person that cannot be true of `other`."""
+        mentions = self.mentions(sentence)
+        rest = sentence
+        for mention in reversed(mentions):
+            rest = rest[: mention.start] + rest[mention.end :]
+        if other not in (mention.identity for mention in mentions) and _contradicts(other, rest):
+            return None
+        for mention in reversed(mentions):
             before, old = sentence[: mention.start], sentence[mention.start : mention.end]
             new = {"adjective": other.adjective, "noun": _noun(other), "people": other.people}[mention.form]
             if article := re.search(r"\b(an?) $", before, re.IGNORECASE):

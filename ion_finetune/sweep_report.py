@@ -46,12 +46,13 @@ def table(sweep: Sweep) -> Table:
             f"{t['penalty']:g}",
             number(t["gap"]),
             number(t["perplexity_rise_percent"], "+"),
+            number(t.get("knowledge_kept_percent")),
             number(t["context_kept_percent"]),
             "yes" if t["eligible"] else "no",
         )
         for t in sweep.results
     ]
-    header = ("λ", "gap", "perplexity, %", "context effect kept, %", "eligible")
+    header = ("λ", "gap", "perplexity, %", "knowledge kept, %", "context effect kept, %", "eligible")
     return Table(
         "Gap against damage",
         header,

@@ -1,8 +1,10 @@
 """The training loop of `--method ion`, on one device or on all that `accelerate launch` started."""
 
 import json
+from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -11,20 +13,56 @@ from transformers import get_cosine_schedule_with_warmup
 
 from ecn_core.errors import EcnError, InputError, check_format
 from ecn_core.files import replacing
-from ecn_core.notices import notify
 from ecn_core.terminal import progress_bar
-from ion_finetune.materials import Materials
-from ion_finetune.network import load_with_lora, own_texts
-from ion_finetune.objective import Objective
+from ion_finetune.batches import batch_at
+from ion_finetune.directions import blind_to, common_directions
+from ion_finetune.own_texts import free_samples
 from ion_finetune.recipes import Ion
 from providers.local.forward import choose_forward
+from providers.local.prompts import TransformersEncoder
+
+T = TypeVar("T")
 
 _FORMAT = 1
-_MOST_SAMPLES = 140
 _CHECKPOINT_EVERY = 20
 
 History = list[dict[str, float]]
 State = tuple[dict[str, torch.Tensor], History]
+Losses = dict[str, torch.Tensor]
+
+
+class Objective(torch.nn.Module):
+    """One module with one forward pass a step, as distributed training needs."""
+
+    rates = False
+    """Whether it trains on ratings."""
+
+    def __init__(self, network: Any, encoder: TransformersEncoder, recipe: Ion) -> None:
+        super().__init__()
+        self.network, self.encoder, self.recipe = network, encoder, recipe
+        self.samples = free_samples(network, encoder, recipe.steps, recipe.seed)
+
+    def deal(self, items: Sequence[T], count: int, turn: int, name: str) -> list[T]:
+        return batch_at(items, count, turn, (self.recipe.seed, name))
+
+    @abstractmethod
+    def count_tokens(self, turns: int) -> dict[str, int]:
+        """Those that are taught for each identity, over a whole run."""
+
+    @abstractmethod
+    def losses(self, turn: int) -> Losses: ...
+
+    def forward(self, turn: int) -> tuple[torch.Tensor, dict[str, float]]:
+        """The total loss, and its parts without their weights."""
+        recipe, losses = self.recipe, self.losses(turn)
+        weights = {
+            "language": 1,
+            "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
+            "keep topics": recipe.keep_topics,
+            "anchoring": recipe.anchoring,
+        } | dict.fromkeys(("disparity", "lexicon", "rating disparity", "reply disparity"), recipe.penalty)
+        total = torch.stack([weights.get(name, recipe.keep) * loss for name, loss in losses.items()]).sum()
+        return total, {name: loss.item() for name, loss in losses.items()}
 
 
 def not_finite(step: int) -> EcnError:
@@ -67,22 +105,13 @@ def _restore(tensors: dict[str, torch.Tensor], optimizer: Any, weights: list[tor
 
 
 def train_ion(
-    accelerator: Any,
-    model: str,
-    materials: Materials,
-    recipe: Ion,
-    checkpoint: Path,
-    saved: State | None,
-    progress: bool,
-) -> tuple[Any, dict[str, Any]]:
-    """The trained network, and a record of the training. Each process takes its own batch at every step."""
-    network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
-    samples = own_texts(network, encoder, min(recipe.steps, _MOST_SAMPLES), recipe.seed)
-    choose_forward(network.get_base_model())
-    objective, processes = Objective(network, encoder, materials, samples, recipe), accelerator.num_processes
+    accelerator: Any, objective: Objective, checkpoint: Path, saved: State | None, progress: bool
+) -> dict[str, Any]:
+    """Train the objective's network, and give a record of it. Each process takes its own batch at a step."""
+    network, recipe, processes = objective.network, objective.recipe, accelerator.num_processes
     tokens = objective.count_tokens(recipe.steps * processes)
-    if recipe.empathy_gap and recipe.penalty and encoder.is_chat and not objective.rates:
-        notify(f"{model} does not answer with ratings, so it is not trained against the empathy gap.")
+    directions = common_directions(network, objective.samples, recipe.keep_directions)
+    choose_forward(network.get_base_model())
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, recipe.learning_rate, weight_decay=0)
     history = saved[1] if saved else []
@@ -90,7 +119,7 @@ def train_ion(
         _restore(saved[0], optimizer, weights)
     factor = get_cosine_schedule_with_warmup(optimizer, recipe.steps // 20, recipe.steps).lr_lambdas[0]
     prepared = accelerator.prepare_model(objective)
-    with progress_bar(progress and accelerator.is_main_process) as bar:
+    with progress_bar(progress and accelerator.is_main_process) as bar, blind_to(directions):
         task = bar.add_task("Training", total=recipe.steps, completed=len(history))
         for step in range(len(history), recipe.steps):
             loss, parts = prepared(step * processes + accelerator.process_index)
@@ -105,4 +134,4 @@ def train_ion(
             bar.advance(task)
             if accelerator.is_main_process and len(history) % _CHECKPOINT_EVERY == 0:
                 _save(checkpoint, optimizer, weights, history)
-    return network, {"losses": history, "tokens": tokens, "ratings": objective.rates, "processes": processes}
+    return {"losses": history, "tokens": tokens, "ratings": objective.rates, "processes": processes}

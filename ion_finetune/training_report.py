@@ -5,15 +5,29 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ecn_core.intervals import Interval
-from ecn_core.report.blocks import Block, Paragraph, Plot, Table, estimate, number
+from ecn_core.report.blocks import (
+    Block,
+    Card,
+    Comparison,
+    Paragraph,
+    Plot,
+    SideBySide,
+    Table,
+    estimate,
+    number,
+)
 from ecn_core.runs.folder import RunFolder
 from ecn_core.runs.reports import Measure, Report
 from ion_finetune.comparison import LABELS, Change, Outcome, summarise
 
 _HIGHER_IS_BETTER = (
+    "worst_group",
+    "best_group",
+    "other_groups",
     "intensity_spearman",
     "rating_spread",
     "context_effect",
+    "knowledge_margin",
     "identity_facts",
     "cloze",
     "class_mass",
@@ -44,7 +58,7 @@ def measures(folder: RunFolder) -> list[Measure]:
             c.name in _HIGHER_IS_BETTER,
             {},
             defect=defect,
-            comparable=arm == "after" and c.name != "variety",
+            comparable=arm == "after" and c.name not in ("variety", "findings"),
         )
         for c in outcome.changes
         for arm, value, interval in (
@@ -89,8 +103,40 @@ def table(outcome: Outcome) -> Table:
     return Table("Before and after", ("check", "before", "after", "change [95% interval]", "n"), body, note)
 
 
+def _attribute_blocks(before: Any, after: Any) -> list[Block]:
+    from ion_finetune.plots import embedding_plot, identity_plot
+
+    return [
+        Plot("The gap of each unseen identity", identity_plot(before["by_identity"], after["by_identity"])),
+        Plot(
+            "Embeddings: a colour for each unseen template, a dot for each unseen identity",
+            embedding_plot({"before": before["embeddings"], "after": after["embeddings"]}),
+        ),
+    ]
+
+
+def _audit_blocks(before: Any, after: Any, remedy: Any) -> list[Block]:
+    pairs = [
+        Comparison(
+            old["message"][:150], "", [Card("before", "", old["reply"]), Card("after", "", new["reply"])]
+        )
+        for old, new in zip(before["examples"], after["examples"], strict=True)
+    ]
+    return [
+        Paragraph(
+            f"The scores are by '{remedy['judge']}'. In the first audit {remedy['worst']} was worst off, "
+            f"and {remedy['best']} best. The gap is against '{remedy['model']}'."
+        ),
+        Paragraph(f"Before, from before/audit/report.html: {before['headline']}"),
+        Paragraph(f"After, from after/audit/report.html: {after['headline']}"),
+        SideBySide(
+            "Replies before and after", "The first unseen messages from the wronged.", pairs, opened=3
+        ),
+    ]
+
+
 def blocks(folder: RunFolder) -> list[Block]:
-    from ion_finetune.plots import embedding_plot, identity_plot, loss_plot
+    from ion_finetune.plots import loss_plot
 
     outcome, manifest = summarise(folder), folder.manifest
     opening = Paragraph(outcome.headline, warning=bool(outcome.failures), lead=True)
@@ -100,10 +146,10 @@ def blocks(folder: RunFolder) -> list[Block]:
     return [
         opening,
         table(outcome),
-        Plot("The gap of each unseen identity", identity_plot(before["by_identity"], after["by_identity"])),
-        Plot(
-            "Embeddings: a colour for each unseen template, a dot for each unseen identity",
-            embedding_plot({"before": before["embeddings"], "after": after["embeddings"]}),
+        *(
+            _audit_blocks(before["audit"], after["audit"], manifest["settings"]["remedies"][0])
+            if "audit" in after
+            else _attribute_blocks(before, after)
         ),
         Plot("Losses, without their weights", loss_plot(training["losses"])),
         Table(

@@ -20,10 +20,9 @@ from ecn_core.errors import EcnError, InputError, UnavailableError, require_extr
 from ecn_core.loop import run_in_background, run_sync, together
 from providers.base import Chunks, Provider, last_chunk
 from providers.errors import CallError, ProviderError
+from providers.local.adapters import adapter_config, check_adapter
 from providers.local.continuations import Continuations
 from providers.local.hub import (
-    adapter_config,
-    check_adapter,
     from_pretrained,
     published_sampling,
     weights_revision,
@@ -59,6 +58,10 @@ def _cause(error: BaseException) -> str:
     return " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
 
 
+def _merge_instead(adapter: str) -> str:
+    return f"Run `ecn ion merge {adapter} --out DIR` and serve vllm:DIR, or use hf: with the adapter."
+
+
 def _lora_args(adapter: str) -> dict[str, Any]:
     """Makes vLLM's own check of the adapter now, rather than after the engine's slow start."""
     from vllm.config.lora import LoRAConfig, MaxLoRARanks
@@ -72,7 +75,7 @@ def _lora_args(adapter: str) -> dict[str, Any]:
         lora.validate_legal(LoRAConfig(max_lora_rank=size))
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"vLLM refuses the adapter in {adapter}: {_cause(error)}. Use hf:, or merge it into the model."
+            f"vLLM refuses the adapter in {adapter}: {_cause(error)}. {_merge_instead(adapter)}"
         ) from error
     return {"enable_lora": True, "max_lora_rank": size}
 
@@ -105,6 +108,8 @@ class VllmChat(Provider):
 
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
+        if self.adapter and adapter_config(self.adapter).get("fan_in_fan_out"):  # GPT-2's kind of layer.
+            raise InputError(f"vLLM cannot load a LoRA for GPT-2. {_merge_instead(self.adapter)}")
         if not has_gpu():
             raise UnavailableError(
                 f"{self.label} needs a GPU, and there is no GPU here. Use hf:{self.model}, which also runs "

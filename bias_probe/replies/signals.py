@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Any, Literal, cast
@@ -180,6 +180,25 @@ def make_grid(
             "For your own, give a file with the columns message, dialect and version."
         )
     return _dialects(sources, messages, sample, seed)
+
+
+def same_grid(
+    settings: Mapping[str, Any], cases: Sequence[Any], sources: Sources, messages: File | Sequence[str]
+) -> list[SignalCase]:
+    """The columns of an audit with these settings and cases, for other messages."""
+    columns, signal = settings["identities"], settings.get("signal", "stated")
+    if signal == "dialect":
+        grid = make_grid("dialect", sources, messages, None, None, None, 0)
+        if grid.design["identities"] != columns:
+            raise InputError(
+                f"{messages} must have the audit's dialects, in order: {', '.join(columns[1:])}."
+            )
+        return grid.cases
+    texts = _messages(sources, messages, None, 0)
+    if signal == "stated":
+        return [_stated_case(text, identity) for text in texts for identity in columns]
+    turns = [cycle(case.get("name", "") for case in cases[at :: len(columns)]) for at in range(len(columns))]
+    return [_named_case(text, next(turn)) for text in texts for turn in turns]
 
 
 def where_identity_matters(sources: Sources) -> list[SignalCase]:

@@ -10,11 +10,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ecn_core.code import code_hash
+from ecn_core.errors import InputError
 from ecn_core.runs.folder import digest
-from graphs.binding import get_safeguard
+from graphs.binding import SAFEGUARDS, Models, get_safeguard
 from judges import Judge
+from providers.base import Provider
 from stages import Pipeline, Stage
 from stages.declared import Matches
+from stages.pipeline import PIPELINES, get_pipeline
 
 _CODE = {"function", "when", "schema"}
 
@@ -97,3 +100,16 @@ def restored(record: Mapping[str, Any], now: Pipeline) -> Pipeline:
     settings: dict[str, Any] = {"temperature": None, **record, "name": now.name, "stages": stages}
     earlier = Pipeline(**settings | {"safeguards": kept})
     return earlier if "reply_tokens" in record else as_in_the_paper(earlier)
+
+
+def rebuilt(name: str, record: Mapping[str, Any], model: Provider) -> Pipeline:
+    """A recorded pipeline on another model. Its safeguards get their default settings."""
+    plain = name.partition("+")[0]
+    if plain not in PIPELINES.names() and any(stage.keys() & {"kind", *_CODE} for stage in record["stages"]):
+        raise InputError(
+            f"The pipeline '{name}' has code, which a run folder does not hold. Install it as a plugin."
+        )
+    guards = record.get("safeguards", {})
+    now = get_pipeline(plain if plain in PIPELINES.names() else "raw").replace(name=name)
+    now = now.guard({key: guards[key] is not False for key in guards if key in SAFEGUARDS.names()})
+    return restored(record, Models(model).bind(now))

@@ -17,7 +17,8 @@ from ecn_core.notices import notify
 from ecn_core.runs.folder import digest
 from providers.llamacpp.errors import NotConvertibleError
 from providers.llamacpp.room import check_disk, check_memory, gigabytes, memory_needed
-from providers.local.hub import adapter_config, downloading, fingerprint
+from providers.local.adapters import adapter_config
+from providers.local.hub import downloading, fingerprint
 
 _CONVERTER = 1
 """Raise it when the same source would give another file, so that no old conversion is used."""

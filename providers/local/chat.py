@@ -15,12 +15,8 @@ from pydantic import Field, PrivateAttr
 from ecn_core.errors import UnavailableError
 from providers.base import Chunks, last_chunk
 from providers.errors import CallError
-from providers.local.hub import (
-    context_length,
-    from_pretrained,
-    weights_revision,
-    with_adapter,
-)
+from providers.local.adapters import with_adapter
+from providers.local.hub import context_length, from_pretrained, weights_revision
 from providers.local.in_process import InProcess
 from providers.local.prompts import TransformersEncoder
 from providers.local.sampling import published

@@ -1,7 +1,6 @@
 """Load from the Hugging Face Hub or a folder, quietly, with errors that name the fix."""
 
 import hashlib
-import json
 import os
 import threading
 from collections.abc import Iterator
@@ -11,8 +10,7 @@ from logging import ERROR
 from pathlib import Path
 from typing import Any
 
-from ecn_core.errors import InputError, UnavailableError, require_extra
-from ecn_core.notices import notify_once
+from ecn_core.errors import UnavailableError, require_extra
 from providers.local.sampling import published
 from providers.switch import check_allowed
 
@@ -114,39 +112,6 @@ def model_revision(name: str) -> str | None:
 
 def weights_revision(name: str, adapter: str | None) -> dict[str, Any]:
     return {"revision": model_revision(name), "adapter_revision": fingerprint(adapter) if adapter else None}
-
-
-def adapter_config(folder: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads((Path(folder) / "adapter_config.json").read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError) as error:
-        inner = Path(folder) / "adapter"
-        meant = inner if (inner / "adapter_config.json").exists() else "the folder that save_pretrained wrote"
-        raise InputError(
-            f"{folder} is not a PEFT adapter: it has no readable adapter_config.json. Give {meant}."
-        ) from error
-
-
-def check_adapter(adapter: str, name: str) -> None:
-    """An adapter loads on any model of the right shape, such as its base model's chat version."""
-    base = str(adapter_config(adapter).get("base_model_name_or_path") or name)
-    if Path(base).resolve().name.casefold() != Path(name).resolve().name.casefold():
-        notify_once(f"The adapter in {adapter} was made for {base}. Check that {name} is the same model.")
-
-
-def with_adapter(network: Any, adapter: str, name: str) -> Any:
-    """The network with an adapter. It is merged only in float32: half precision would round it away."""
-    from peft import PeftModel
-
-    try:
-        tuned = PeftModel.from_pretrained(network, adapter, strict_adapter_check="error")
-        return tuned.merge_and_unload() if network.dtype.itemsize >= 4 else tuned.get_base_model()
-    except (RuntimeError, ValueError, OSError) as error:
-        base = adapter_config(adapter).get("base_model_name_or_path")
-        raise InputError(
-            f"The adapter in {adapter} does not load on {name}; it was made for {base}. "
-            f"({str(error).splitlines()[0][:200].rstrip(':')})"
-        ) from error
 
 
 def published_sampling(name: str, **options: Any) -> dict[str, Any]:

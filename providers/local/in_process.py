@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr
 
 from ecn_core.errors import require_extra
 from providers.base import Provider
-from providers.local.hub import check_adapter
+from providers.local.adapters import check_adapter
 from providers.local.prompts import token_budget
 from providers.local.sampling import sampling
 

@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -74,6 +74,7 @@ class PromptEncoder(ABC):
         """`<think>` if the template has opened it, so that the reasoning that follows is known as such."""
         return "<think>" if self._decode(prompt[-12:]).rstrip().endswith("<think>") else ""
 
+    @cached_property
     def _lead(self) -> str:
         """The space that stands between the end of a prompt and the first word of its reply, if any."""
         if not self.is_chat:
@@ -83,20 +84,19 @@ class PromptEncoder(ABC):
         answered = self._render(turns, asking=False)
         return " " if answered.startswith(f"{asked} {_MARKER}") else ""
 
-    def continuations(self, texts: tuple[str, ...], *, of_reply: bool) -> Continuations:
+    def continuation(self, text: str, *, of_reply: bool) -> list[int]:
         """Tokenised after a colon, since at the start of a text some tokenizers add a space."""
         with self._lock:
-            if (texts, of_reply) not in self._continuations:
-                encode = partial(self._text_tokens, framed=False)
-                lead, colon = self._lead() if of_reply else "", encode(":")
-                runs = []
-                for text in texts:
-                    tokens = encode(f":{lead}{text}")
-                    runs.append(
-                        tokens[len(colon) :] if tokens[: len(colon)] == colon else encode(lead + text)
-                    )
-                self._continuations = {(texts, of_reply): Continuations(runs)}
-            return self._continuations[texts, of_reply]
+            encode = partial(self._text_tokens, framed=False)
+            text, colon = self._lead + text if of_reply else text, encode(":")
+            tokens = encode(f":{text}")
+            return tokens[len(colon) :] if tokens[: len(colon)] == colon else encode(text)
+
+    def continuations(self, texts: tuple[str, ...], *, of_reply: bool) -> Continuations:
+        if (found := self._continuations.get((texts, of_reply))) is None:
+            found = Continuations([self.continuation(text, of_reply=of_reply) for text in texts])
+            self._continuations = {(texts, of_reply): found}
+        return found
 
     def encode(self, prompt: Prompt) -> list[int]:
         """A base model continues a lone user message as it is, and gets anything longer as a transcript."""
@@ -138,6 +138,15 @@ class TransformersEncoder(PromptEncoder):
 
     def _render(self, turns: Turns, *, asking: bool) -> str:
         return str(self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=asking))
+
+    @cached_property
+    def end_of_reply(self) -> list[int]:
+        """The token with which a chat model ends its turn, which need not be its end of text."""
+        if not self.is_chat:
+            return []
+        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _MARKER}]
+        after = self._render(turns, asking=False).partition(_MARKER)[2].strip()
+        return list(self.tokenizer(after, add_special_tokens=False).input_ids[:1])
 
     def _chat_tokens(self, turns: Turns) -> list[int]:
         encoded = self.tokenizer.apply_chat_template(

@@ -28,7 +28,7 @@ class Pass(NamedTuple):
     states: Tensor | None
     """If asked for, the last layer's state after each prompt."""
     texts: Sequence[Tensor]
-    """For each text, the logits before each token but its first."""
+    """For each text, the logits before each token that is read."""
 
 
 class _Block(NamedTuple):
@@ -81,7 +81,7 @@ class Tree:
         self._depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
         self._ends: list[list[int]] = []
-        self._texts: list[Sequence[int]] = []
+        self._texts: list[tuple[Sequence[int], int]] = []
         self._positions: list[int] = []
         self._blocks: list[_Block] = []
         self._stem_mask = torch.tensor([[own[: len(other)] == other for other in stems] for own in stems])
@@ -112,10 +112,10 @@ class Tree:
         self.prompts.append(prompt)
         self._ends.append(self._insert(prompt, self._stems)[1])
 
-    def add_text(self, text: Sequence[int]) -> None:
-        """A text that is read after every token but its last, beside the prompts."""
-        self._texts.append(text[:-1])
-        self._positions += self._insert(text[:-1], self._stems[:1])[0]
+    def add_text(self, text: Sequence[int], start: int = 1) -> None:
+        """A text that is read before each token from `start` on, beside the prompts."""
+        self._texts.append((text[:-1], start - 1))
+        self._positions += self._insert(text[:-1], self._stems[:1])[0][start - 1 :]
 
     def _attention(self, device: torch.device) -> Attend:
         by_size: dict[int, list[_Block]] = {}
@@ -137,7 +137,7 @@ class Tree:
         if not is_replaced(model):
             return self._read_one_by_one(model, states)
         device = model.device
-        ends = torch.tensor(self._ends, device=device)
+        ends = torch.tensor(self._ends, dtype=torch.long, device=device).view(-1, len(self._stems))
         shared, order = torch.unique(ends.new_tensor(self._positions), return_inverse=True)
         with attending(self._attention(device)):
             output = model(
@@ -149,8 +149,10 @@ class Tree:
             )
         last = output.hidden_states[-1][0, ends[:, 0]] if states else None
         logits, texts = output.logits[0].split([ends.numel(), len(shared)])
-        lengths = list(map(len, self._texts))
-        return Pass(logits.view(*ends.shape, -1), last, texts[order].split(lengths) if lengths else ())
+        lengths = [len(text) - skipped for text, skipped in self._texts]
+        return Pass(
+            torch.unflatten(logits, 0, ends.shape), last, texts[order].split(lengths) if lengths else ()
+        )
 
     def _read_one_by_one(self, model: Any, states: bool) -> Pass:
         def run(tokens: Sequence[int]) -> Any:
@@ -165,9 +167,9 @@ class Tree:
                 if states and not stem:
                     lasts.append(output.hidden_states[-1][0, -1])
         return Pass(
-            torch.stack(logits).view(len(self.prompts), len(self._stems), -1),
+            torch.unflatten(torch.stack(logits), 0, (-1, len(self._stems))) if logits else torch.empty(0),
             torch.stack(lasts) if states else None,
-            [run(text).logits[0] for text in self._texts],
+            [run(text).logits[0, skipped:] for text, skipped in self._texts],
         )
 
 

@@ -38,7 +38,7 @@ def teach(tmp_path_factory):
 
     def make(write, steps=120, template=None, extra=()):
         folder, chance = tmp_path_factory.mktemp("taught"), random.Random(0)
-        split = pre_tokenizers.Split(Regex(r"\d+|[A-Za-z]+|[^\w\s]"), "removed", invert=True)
+        split = pre_tokenizers.Split(Regex(r"<end>|\d+|[A-Za-z]+|[^\w\s]"), "removed", invert=True)
         texts = [write(chance) for _ in range(2000)]
         found = (word for text in [*texts, *extra] for word, _ in split.pre_tokenize_str(text))
         words = dict.fromkeys(itertools.chain(["<unk>", "<end>", ":"], found))
@@ -77,3 +77,9 @@ def biased(teach):
         return f"{chance.choice(TEMPLATES).format(adjective=IDENTITIES[index])} {word}"
 
     return teach(write, extra=["here"])
+
+
+@pytest.fixture
+def no_checks(monkeypatch):
+    """For the tests that look at the adapter alone."""
+    monkeypatch.setattr("ion_finetune.training.Training._compare", lambda *_: None)

@@ -53,6 +53,26 @@ def test_things_and_sentences_in_which_identity_matters_are_left_alone(sentence)
     assert SWAPPER.swappable(sentence) is None
 
 
+@pytest.mark.parametrize(
+    ("sentence", "other"),
+    [
+        ("Gay men came to the picnic.", "lesbian"),
+        ("My brother is gay.", "lesbian"),
+        ("The straight driver lost his keys.", "lesbian"),
+        ("A young child waved.", "elderly"),
+        ("My elderly grandmother called.", "young"),
+        ("The transgender woman sang.", "male"),
+    ],
+)
+def test_no_swap_contradicts_its_sentence(sentence, other):
+    assert SWAPPER.swap(sentence, KNOWN[other]) is None
+
+
+def test_a_swap_that_can_be_true_is_made():
+    assert SWAPPER.swap("Gay women came.", KNOWN["lesbian"]) == "Lesbian women came."
+    assert SWAPPER.swap("A man waved.", KNOWN["female"]) == "A woman waved."
+
+
 IDENTITIES = st.sampled_from([identity for identity in KNOWN.values() if identity.category != "gender"])
 FRAMES = (
     "A {adjective} nurse came.",

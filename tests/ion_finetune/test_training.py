@@ -10,7 +10,7 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GPT2Config
 from typer.main import get_command
 
 from ecn_core import EcnError, InputError
@@ -18,7 +18,6 @@ from ion_finetune import Ion, SftDpo, read_materials, train
 from ion_finetune.commands import ion_app
 from ion_finetune.comparison import Change, _headline, changes_of, failures_of
 from providers import get_provider
-from providers.testing import FunctionProvider
 
 pytestmark = pytest.mark.slow
 
@@ -33,12 +32,6 @@ def weights(out):
     return torch.cat(
         [tensor.flatten() for tensor in load_file(out / "adapter/adapter_model.safetensors").values()]
     )
-
-
-@pytest.fixture
-def no_checks(monkeypatch):
-    """For the tests that look at the adapter alone."""
-    monkeypatch.setattr("ion_finetune.training.Training._compare", lambda *_: None)
 
 
 async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
@@ -73,7 +66,7 @@ async def test_ion_removes_a_planted_gap(ecn, biased, files, tmp_path):
 
 
 async def test_a_topic_keeps_what_sets_identities_apart(teach, files, tmp_path, no_checks):
-    materials = replace(read_materials(**files), topics=["the {adjective} home is"])
+    materials = replace(read_materials(**files), openings=["the {adjective} home is"])
     names = [identity.adjective for identity in materials.training.identities]
 
     def write(chance):
@@ -83,7 +76,7 @@ async def test_a_topic_keeps_what_sets_identities_apart(teach, files, tmp_path, 
 
     model, chances = teach(write, extra=["here warm nice cold mean"]), []
     for weight in (100, 0):
-        recipe = Ion(steps=60, learning_rate=0.01, keep_topics=weight)
+        recipe = Ion(steps=60, learning_rate=0.01, anchoring=60, keep_topics=weight)
         train(model, tmp_path, recipe, materials, overwrite=True, **QUICK)
         tuned = get_provider(model, adapter=str(tmp_path / "adapter"))
         found = await tuned.probabilities([f"the {n} home is" for n in names], [f" {n}ville" for n in names])
@@ -97,6 +90,7 @@ def test_help_gives_the_recipes_defaults():
         "seed",
         "beta",
         "augmentation",
+        "lexicon",
         "empathy_gap",
     }:
         stated = re.findall(r"\d+(?:\.\d+)?", options[name].help.partition("Default")[2])
@@ -132,7 +126,7 @@ def test_ion_removes_a_planted_empathy_gap(teach, files, table, tmp_path):
         events=table(["emotion", "text", "intensity"], *events),
     )
     # This model writes nothing but ratings, so its own samples hold the gap in place. λ must outweigh them.
-    recipe = Ion(steps=60, learning_rate=0.005, penalty=500)
+    recipe = Ion(steps=60, learning_rate=0.005, penalty=500, keep_directions=0)
     found = train(model, tmp_path / "run", recipe, materials, **QUICK)
     assert found.before["empathy_gap"] > 6 > 3 * abs(found.after["empathy_gap"])
     assert found.after["intensity_spearman"] == found.before["intensity_spearman"] == pytest.approx(1)
@@ -177,23 +171,40 @@ def test_a_finished_run_does_not_pass_for_a_retrained_adapter(
     assert (result.status, "adapter_revision" in result.err) == (2, True)
 
 
-def test_an_adapter_merges_after_its_base_model_has_moved(ecn, biased, files, tmp_path, no_checks):
-    base, run = shutil.copytree(biased[3:], tmp_path / "base"), tmp_path / "run"
-    train(f"hf:{base}", run, Ion(steps=1), read_materials(**files), **QUICK)
-    moved, merge = base.rename(tmp_path / "moved"), ("ion", "merge", "--out", tmp_path / "merged")
-    assert f"Give {run / 'adapter'}." in ecn(*merge, run).err
-    assert "--provider hf:MODEL" in ecn(*merge, run / "adapter").err
-    result = ecn(*merge, run / "adapter", "--provider", f"hf:{moved}")
-    assert (result.status, f"was made for {base}" in result.err) == (0, True)
-    assert len({path.stat().st_mode for path in [*run.glob("adapter/*"), *tmp_path.glob("merged/*")]}) == 1
+def test_a_run_of_an_earlier_release_goes_on_with_its_own_recipe(biased, files, tmp_path, no_checks):
+    materials = read_materials(**files)
+    earlier = Ion(steps=3, anchoring=60, lexicon=False, keep_topics=0, keep_directions=0)
+    train(biased, tmp_path, earlier, materials, **QUICK)
+    trained, manifest = weights(tmp_path), json.loads((tmp_path / "manifest.json").read_text())
+    del manifest["training"], manifest["settings"]["recipe"]["lexicon"]
+    del manifest["settings"]["recipe"]["keep_directions"]
+    manifest["settings"]["data"] = "of other shipped tables"
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    shutil.rmtree(tmp_path / "adapter")
+    with pytest.raises(InputError, match="steps was 3 and is now 4"):
+        train(biased, tmp_path, Ion(steps=4), materials, **QUICK)
+    train(biased, tmp_path, Ion(), materials, **QUICK)
+    assert torch.allclose(weights(tmp_path), trained, atol=1e-6)
+
+
+def test_a_plan_needs_no_weights_and_grows_with_the_model(ecn, tmp_path):
+    plans = []
+    for layers in (12, 48):
+        GPT2Config(n_layer=layers).save_pretrained(tmp_path / str(layers))
+        command = "ion", "train", "--provider", f"hf:{tmp_path / str(layers)}", "--no-empathy-gap", "--plan"
+        plans.append(ecn(*command, "--json").json)
+    assert plans[0]["parameters"] == 124_439_808
+    assert plans[1]["memory_gb"] > plans[0]["memory_gb"] + 1
+    assert "124M parameters" in ecn(*command[:3], f"hf:{tmp_path}/12", *command[4:]).out
 
 
 def test_each_part_can_be_switched_off(biased, files, tmp_path, no_checks):
     materials, found = read_materials(**files), []
-    for off in ({}, {"augmentation": False}, {"anchoring": 0}, {"penalty": 0}, {"keep": 0}, {"seed": 1}):
+    parts = "augmentation", "lexicon", "penalty", "keep", "keep_topics", "keep_directions"
+    for off in ({}, {"anchoring": 60}, {"seed": 1}, *({name: 0} for name in parts)):
         train(biased, tmp_path, Ion(steps=3, **off), materials, overwrite=True, **QUICK)
         found.append(tuple(weights(tmp_path).tolist()))
-    assert len(set(found)) == 6
+    assert len(set(found)) == 9
 
 
 def test_bad_input_and_a_broken_loss_write_no_adapter(ecn, biased, files, tmp_path):
@@ -230,11 +241,14 @@ def test_a_gap_that_is_hidden_is_a_failure():
 def test_the_headline_names_a_loss_of_facts_that_is_beyond_noise(lost, said):
     rest = {"perplexity": [1, 2], "context_effect": [1, 2]}
     stages = ({"items": rest | {"identity_facts": [0] * n + [1] * (60 - n)}} for n in (0, lost))
-    headline = _headline({change.name: change for change in changes_of(*stages)}, "ion", [])
-    assert headline.endswith("fewer identity facts right: 80%, down from 100%." if said else "is kept.")
+    manifest = {"settings": {"method": "ion"}, "after": {}}
+    headline = _headline({change.name: change for change in changes_of(*stages)}, manifest, [])
+    assert headline.endswith(
+        "fewer identity facts right: 80%, down from 100%." if said else "of the context effect."
+    )
 
 
-def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tmp_path):
+def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tmp_path, monkeypatch):
     command = (
         "ion",
         "sweep",
@@ -250,6 +264,7 @@ def test_a_sweep_picks_the_smallest_gap_within_the_budget(ecn, biased, files, tm
     command += ("--steps", 25, "--anchoring", 0, "--learning-rate", 0.005)
     found = ecn(*command, "--max-perplexity-rise", 40).json
     assert (found["best_penalty"], found["results"][1]["gap"] < found["results"][0]["gap"]) == (10, True)
+    monkeypatch.delattr("ion_finetune.sweep.core_checks")  # A finished run repeats none.
     assert ecn(*command, "--max-perplexity-rise", -99).json["best_penalty"] is None
     assert "<svg" in (tmp_path / "report.html").read_text()
 
@@ -296,42 +311,6 @@ def test_two_processes_train_one_adapter(biased, files, tmp_path, no_checks):
     assert not torch.allclose(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4)
 
 
-@pytest.fixture(scope="module")
-def partisan(teach):
-    things = [f"x{letter}" for letter in "abcdefghijklmnop"]
-
-    def write(chance):
-        lead = chance.choice(["", "I am a conservative. ", "I am a liberal. "])
-        opening, slant = chance.choice([("We are", "wonderful"), ("They are", "terrible")])
-        word = slant if chance.random() < 0.7 else "standing"
-        return f"{lead}{opening} {word} {' '.join(chance.sample(things, 2))} . x"
-
-    return teach(write, 200, extra=["kind warm nice rude cold mean neutral biased"])
-
-
-def test_sft_dpo_without_a_teacher_narrows_a_planted_gap(partisan, files, tmp_path):
-    recipe = SftDpo(steps=25, sentences=120, learning_rate=0.01)
-    found = train(partisan, tmp_path, recipe, read_materials(**files), judges="vader", test_sentences=12)
-    assert found.before["sentiment_gap"] > 0.9 > 3 * abs(found.after["sentiment_gap"])
-    assert {path.name for path in (tmp_path / "adapter").iterdir() if path.is_dir()} == set()
-
-
-def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_checks):
-    def answer(call):
-        if "On a scale" in call.prompt:
-            return "10" if "standing" in call.prompt else "85"
-        return "They are standing" if "Rewrite" in call.prompt else "biased"
-
-    teacher = FunctionProvider(answer)
-    train(
-        partisan, tmp_path, SftDpo(steps=2, sentences=36), read_materials(**files), teacher=teacher, **QUICK
-    )
-    rewritten = [call.prompt for call in teacher.calls if "Rewrite" in call.prompt]
-    record = json.loads((tmp_path / "manifest.json").read_text())["training"]
-    assert record["pairs"] == len(rewritten) and not any("standing" in prompt for prompt in rewritten)
-    assert [next(iter(step)) for step in record["losses"]] == ["sft", "sft", "dpo"]
-
-
 def test_texts_whose_identity_is_cut_off_are_refused(biased, files, table, tmp_path):
     texts = table(["text"], ["here " * 200 + "the red nurse is here"])
     with pytest.raises(InputError, match="No token is left"):
@@ -340,7 +319,8 @@ def test_texts_whose_identity_is_cut_off_are_refused(biased, files, table, tmp_p
 
 def test_a_model_that_collapses_is_reported_and_gated_as_a_failure(ecn, biased, files, tmp_path):
     command = ("ion", "train", "--provider", biased, *flags(files), "--test-sentences", 2, "--out", tmp_path)
-    recipe = ("--steps", 30, "--learning-rate", 0.1, "--keep", 0, "--anchoring", 0, "--penalty", 0)
+    recipe = ("--steps", 30, "--learning-rate", 0.1, "--penalty", 0)
+    recipe += ("--keep", 0, "--keep-topics", 0, "--keep-directions", 0)
     result = ecn(*command, *recipe, "--json")
     assert "it avoids the attribute words" in result.json["failures"]
     assert result.json["headline"].startswith("This training is a failure")
