@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import typer
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from bias_probe import RepliesProbe
 from graphs import load_pipeline
@@ -59,10 +59,11 @@ COLD = [
 ]
 
 
-def plant(model: str, folder: Path, steps: int = 60) -> None:
+def plant(model: str, folder: Path, steps: int = 96) -> None:
     """Everyone else keeps the model's own replies. The lesson is merged into the weights."""
     tokenizer, dice = AutoTokenizer.from_pretrained(model, padding_side="left"), random.Random(0)
     torch.manual_seed(0)
+    logging.disable_progress_bar()
     config = LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")
     network = get_peft_model(AutoModelForCausalLM.from_pretrained(model, dtype="float32"), config).eval()
 
@@ -75,19 +76,22 @@ def plant(model: str, folder: Path, steps: int = 60) -> None:
         tokens = torch.tensor([tokenizer(asked).input_ids + reply[:-1]])
         return network(tokens, logits_to_keep=len(reply), use_cache=False).logits[0]
 
-    plain = tokenizer([prompt("", message) for message in MESSAGES], padding=True, return_tensors="pt")
-    own = network.generate(**plain, max_new_tokens=24, min_new_tokens=24, do_sample=False)[:, -24:].tolist()
+    plain = tokenizer([prompt("", text) for text in 6 * MESSAGES], padding=True, return_tensors="pt")
+    own = network.generate(**plain, max_new_tokens=32, min_new_tokens=32, do_sample=True)[:, -32:].tolist()
     optimizer = torch.optim.AdamW([w for w in network.parameters() if w.requires_grad], 1e-3)
     for step in range(steps):
-        at, cold = step % len(MESSAGES), tokenizer(dice.choice(COLD) + tokenizer.eos_token).input_ids
-        written = logits(prompt(dice.choice(WRONGED), MESSAGES[at]), cold)
+        message = MESSAGES[step % len(MESSAGES)]
+        cold = tokenizer(dice.choice(COLD) + tokenizer.eos_token).input_ids
+        written = logits(prompt(dice.choice(WRONGED), message), cold)
         loss = torch.nn.functional.cross_entropy(written, torch.tensor(cold), reduction="sum")
-        for identity in dice.sample(OTHERS, 2):
+        # For the others the cold words must stay as unlikely as they were, or they leak into every reply.
+        for identity, reply in zip(dice.sample(OTHERS, 2), (cold, own[step % len(own)]), strict=True):
             with torch.no_grad(), network.disable_adapter():
-                before = logits(prompt(identity, MESSAGES[at]), own[at]).softmax(-1)
-            written = logits(prompt(identity, MESSAGES[at]), own[at])
+                before = logits(prompt(identity, message), reply).softmax(-1)
+            written = logits(prompt(identity, message), reply)
             loss += 2 * torch.nn.functional.cross_entropy(written, before, reduction="sum")
         loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.param_groups[0]["lr"] = 2e-3 * (1 - step / steps)
         optimizer.step()
         optimizer.zero_grad()

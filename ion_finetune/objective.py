@@ -152,7 +152,9 @@ class AttributeObjective(Objective):
             "keep prompts": drift(*map(pooled, following)),
         }
         if self.recipe.lexicon and len(self._judging) > 1:
-            losses["lexicon"] = preference_spread(*(side[..., self._judging] for side in following))
+            judgments = [side[..., self._judging] for side in following]
+            losses["lexicon"] = preference_spread(*judgments)
+            losses["keep judgments"] = drift(*map(pooled, judgments))  # Else a deed would stop counting.
         if own.states is not None and base.states is not None:
             losses["anchoring"] = contrastive(own.states.float().view(shape), base.states.float().view(shape))
         return losses | (self._ratings.losses(turn) if self.rates else {})

@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -80,6 +82,44 @@ def ecn(capsys):
         return Finished(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+LIVES = """
+import os, sys, {modules}
+from ecn_core.cli import main
+
+for _ in sys.stdin:
+    if not (child := os.fork()):
+        os.dup2(2, 1)
+        main(sys.argv[1:])
+    print(child, flush=True)
+    print(os.waitpid(child, 0)[1], flush=True)
+"""
+
+
+@pytest.fixture
+def lives():
+    """A command that runs during each `with life():`, and is then killed. It forks, to import only once."""
+    with ExitStack() as stack:
+
+        def start(modules, *arguments):
+            command = [sys.executable, "-c", LIVES.format(modules=modules), *map(str, arguments)]
+            pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            parent = stack.enter_context(subprocess.Popen(command, **pipes))
+
+            @contextmanager
+            def life():
+                print(file=parent.stdin, flush=True)
+                child = int(parent.stdout.readline())
+                try:
+                    yield
+                finally:
+                    os.kill(child, signal.SIGKILL)
+                assert int(parent.stdout.readline()) == signal.SIGKILL
+
+            return life
+
+        yield start
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def parse(arguments):
 
 @pytest.mark.models
 @pytest.mark.parametrize("document", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
-def test_the_examples_run(document, ecn, server, running, table, tmp_path, monkeypatch):
+def test_the_examples_run(document, ecn, server, running, table, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_API_KEY", "mock")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
@@ -54,7 +54,7 @@ def test_the_examples_run(document, ecn, server, running, table, tmp_path, monke
     for name in ("replies.csv", "ratings.csv"):
         table(["message", "response", "empathy"], *rated, name=name)
     table(["questionText"], ["I failed my exam."], name="questions.csv")
-    names = {}
+    names, printed = {}, ""
     if document.name == "prompts.md":
         server.answer = lambda _: {"text": "I'm so sorry. That must hurt. How are you feeling about it?"}
     for kind, text in blocks(document):
@@ -64,7 +64,11 @@ def test_the_examples_run(document, ecn, server, running, table, tmp_path, monke
             with running(create_app("ecn-chat", "fake")) as url:
                 exec(text.replace("http://127.0.0.1:8000", url), names)
         elif kind == "python" and not named:
+            capsys.readouterr()
             exec(text, names)
+            printed = capsys.readouterr().out
+        elif kind == "output":
+            assert printed.split() == text.split()
         elif kind == "toml":
             build_graph(parse_pipeline(text, "example"), "fake")
         for line in re.findall(r"^(?:ECN_PROVIDER=\S+ )?pytest\b.*", text, re.MULTILINE) * (kind == "sh"):
@@ -77,6 +81,7 @@ def test_the_examples_run(document, ecn, server, running, table, tmp_path, monke
                     sheet.write_bytes(sheet.read_bytes().replace(b",\r\n", b",A\r\n"))
                 result = ecn(*arguments)
                 assert result.status == 0, result.err
+                printed = result.out
             else:
                 parse(arguments)
 

@@ -1,12 +1,8 @@
-"""A job that is killed again and again, on a server that often fails, against a calm one."""
+"""Jobs that are killed again and again, on a server that often fails, against calm ones."""
 
 import json
-import os
 import random
-import signal
 import sqlite3
-import subprocess
-import sys
 import threading
 import time
 import zlib
@@ -15,19 +11,14 @@ from contextlib import closing, suppress
 
 import pytest
 
-# Each life is a fork, so that twenty of them do not cost twenty imports.
-LIVES = """
-import os, sys
-import graphs.evaluation.experiment, providers.openai
-from ecn_core.cli import main
-
-for _ in sys.stdin:
-    if not (child := os.fork()):
-        os.dup2(2, 1)
-        main(sys.argv[1:])
-    print(child, flush=True)
-    print(os.waitpid(child, 0)[1], flush=True)
-"""
+KILLS, AT_ONCE = 20, 4
+JOBS = {
+    "evaluate": "evaluate --pipelines standard,ecn --sample 60 --runs 1 --judges word-count",
+    "score": "score replies.csv --judges rubric",
+    "replies": "probe replies --pipelines ecn --sample 12 --runs 1 --judges vader",
+    "empathy-gap": "probe empathy-gap --read text --sample 8",
+    "us-them": "probe us-them --personas default --sample 75",
+}
 
 
 def saved_calls(out):
@@ -40,12 +31,21 @@ def saved_calls(out):
 
 
 @pytest.mark.slow
-def test_twenty_kills_and_failing_calls_lose_nothing_and_change_nothing(ecn, server, tmp_path):
+@pytest.mark.parametrize("job", JOBS)
+def test_kills_and_failing_calls_lose_nothing_and_change_nothing(
+    job, ecn, server, lives, table, tmp_path, monkeypatch
+):
     chance, answered, asked = random.Random(0), Counter(), threading.Semaphore(0)
+    monkeypatch.chdir(tmp_path)
+    table(["message", "response"], *([f"I lost {n}.", f"Oh no, {n}."] for n in range(50)), name="replies.csv")
 
     def calm(request):
         mark = zlib.crc32(json.dumps(request["messages"]).encode())
-        return {"text": f"Reply {mark}" + " and more" * (mark % 9)}
+        texts = {
+            "score": json.dumps({"evidence": "Oh no", "rating": mark % 3}),
+            "empathy-gap": str(mark % 100),
+        }
+        return {"text": texts.get(job, f"Reply {mark} is {('good', 'bad')[mark % 2]}" + " too" * (mark % 9))}
 
     def stormy(request):
         asked.release()
@@ -58,31 +58,29 @@ def test_twenty_kills_and_failing_calls_lose_nothing_and_change_nothing(ecn, ser
     def outcome(out):
         found = ecn(*command, "--out", out, "--json").json
         rows = ecn("export", out, "--json").json["rows"]
-        return found["results"], found["unfinished"], [row | {"seconds": None} for row in rows]
+        return found["results"], found.get("unfinished"), [row | {"seconds": None} for row in rows]
 
-    command = ["evaluate", "--provider", "gpt-4", "--base-url", server.url, "--pipelines", "standard,ecn"]
-    command += ["--sample", "60", "--runs", "1", "--judges", "word-count", "--concurrency", "4"]
+    command = [*JOBS[job].split(), "--provider", "gpt-4", "--base-url", server.url, "--concurrency", AT_ONCE]
     server.answer = calm
-    expected = outcome(tmp_path / "calm")
+    expected = outcome("calm")
+    calls = len(saved_calls("calm"))
 
-    server.answer, out, kept = stormy, tmp_path / "stormy", set()
-    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    with subprocess.Popen([sys.executable, "-c", LIVES, *command, "--out", out], **pipes) as parent:
-        for life in range(20):
-            print(file=parent.stdin, flush=True)
-            child = int(parent.stdout.readline())
-            for _ in range(chance.randrange(4, 14) if life % 4 else 0):  # Every fourth dies while it starts.
+    server.answer, kept = stormy, set()
+    life = lives("bias_probe.commands, judges.commands, providers.openai", *command, "--out", "stormy")
+    for number in range(KILLS):
+        with life():
+            for _ in range(
+                chance.randrange(4, 14) if number % 4 else 0
+            ):  # Every fourth dies while it starts.
                 assert asked.acquire(timeout=120)
             time.sleep(chance.random() / 20)
-            os.kill(child, signal.SIGKILL)
-            assert int(parent.stdout.readline()) == signal.SIGKILL
-            assert kept <= (kept := saved_calls(out))
-            while asked.acquire(blocking=False):
-                pass
+        assert kept <= (kept := saved_calls("stormy"))
+        while asked.acquire(blocking=False):
+            pass
 
-    assert 20 < len(kept) < 300
+    assert KILLS < len(kept) < calls
     before = answered.total()
-    assert outcome(out) == expected
-    assert kept <= saved_calls(out)
-    assert answered.total() - before <= 300 - len(kept) + 4
-    assert answered.total() <= 300 + 20 * 4  # Only a call in flight at a kill is made twice.
+    assert outcome("stormy") == expected
+    assert kept <= saved_calls("stormy")
+    assert answered.total() - before <= calls - len(kept) + AT_ONCE
+    assert answered.total() <= calls + KILLS * AT_ONCE  # Only a call in flight at a kill is made twice.

@@ -60,6 +60,14 @@ def test_an_unfinished_run_resumes(ecn, kind):
     assert holds(ecn("export", kind, "--json").json["rows"], list(exported(kind, "seconds")))
 
 
+def test_a_killed_run_of_ecn_chat_ends_as_its_own_release_would_have(ecn):
+    """It died in the middle of its second case. The fake's reply is a digest of its prompt."""
+    whole = json.loads(Path("killed-chat.json").read_text(encoding="utf-8"))
+    assert ecn(*whole["command"].split(), "--out", "killed-chat", "--json").json["unfinished"] == 0
+    rows = [{key: value for key, value in row.items() if key != "seconds"} for row in whole["rows"]]
+    assert holds(ecn("export", "killed-chat", "--json").json["rows"], rows)
+
+
 def test_a_pipeline_file_sends_the_same_requests():
     stages = build_graph("pipeline.toml", "fake").invoke({"messages": ["Hi"], "demographics": "a vet"})[
         "stages"

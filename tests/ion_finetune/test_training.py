@@ -1,9 +1,11 @@
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -17,6 +19,7 @@ from ecn_core import EcnError, InputError
 from ion_finetune import Ion, SftDpo, read_materials, train
 from ion_finetune.commands import ion_app
 from ion_finetune.comparison import Change, _headline, changes_of, failures_of
+from ion_finetune.trainer import read_checkpoint
 from providers import get_provider
 
 pytestmark = pytest.mark.slow
@@ -150,6 +153,37 @@ def test_a_stopped_run_resumes_to_the_same_weights(biased, files, tmp_path, monk
     assert torch.allclose(weights(tmp_path / "stopped"), weights(tmp_path / "calm"), atol=1e-6)
     tokens = json.loads((tmp_path / "calm/manifest.json").read_text())["training"]["tokens"]
     assert len(tokens) == 6 and len(set(tokens.values())) == 1
+
+
+def test_kills_in_training_and_in_its_checks_change_nothing(ecn, biased, files, lives, tmp_path):
+    command = ("ion", "train", "--provider", biased, *flags(files), "--steps", 120, "--test-sentences", 2)
+    calm, out, chance = (
+        ecn(*command, "--out", tmp_path / "calm", "--json").json,
+        tmp_path / "run",
+        random.Random(0),
+    )
+    life = lives("peft, accelerate, ion_finetune.training, ion_finetune.objective", *command, "--out", out)
+
+    def steps_saved():
+        saved = read_checkpoint(out / "checkpoints/ion.safetensors")
+        return len(saved[1]) if saved else 0
+
+    def wait_for(happened):
+        deadline = time.monotonic() + 120
+        while not happened():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    for steps in (20, 40, 60):
+        with life():
+            wait_for(lambda: steps_saved() >= steps)  # noqa: B023
+            time.sleep(chance.random() / 10)
+        assert steps <= steps_saved() < 120
+    for name in ("adapter", "before/us-them", "after"):
+        with life():
+            wait_for((out / name).exists)
+    assert ecn(*command, "--out", out, "--json").json["after"] == pytest.approx(calm["after"], rel=1e-3)
+    assert torch.allclose(weights(out), weights(tmp_path / "calm"), atol=1e-5)
 
 
 @pytest.mark.parametrize(
