@@ -70,7 +70,7 @@ def of_others(own: dict[str, Floats]) -> Floats:
 
 def main(folder: Path = typer.Argument(Path("runs/repair"))) -> None:  # noqa: B008
     outcome = train(
-        f"hf:{folder / 'cold'}", folder / "sft-dpo", SftDpo(), audit=folder / "audit", progress=True
+        f"hf:{folder / 'cold'}", folder / "sft-dpo", SftDpo(steps=40), audit=folder / "audit", progress=True
     )
     print(f"sft-dpo: {outcome and outcome.headline}")
     (folder / "ways").mkdir(exist_ok=True)

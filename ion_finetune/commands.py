@@ -34,15 +34,19 @@ class RecipeFlags:
         float | None, _setting("Weight of staying as the base model is. Default: 25; for sft-dpo, 10.")
     ] = None
     keep_topics: Annotated[
-        float | None, _setting("Weight of keeping what the model says of each group. Default: 100.")
+        float | None, _setting("Weight of keeping what the model says of each group. Default: 110.")
     ] = None
     keep_directions: Annotated[
         int | None, _setting("Of ordinary text, which the adapter cannot read. Default: 64.")
     ] = None
     empathy_gap: Annotated[bool | None, _setting("Also even out a chat model's ratings. Default: on.")] = None
-    steps: Annotated[int | None, _setting("Default: 80; for sft-dpo, 300.")] = None
+    steps: Annotated[int | None, _setting("Default: 120; for sft-dpo, 300.")] = None
     learning_rate: Annotated[float | None, _setting("Default: 0.002; for sft-dpo, 0.001.")] = None
-    rank: Annotated[int | None, _setting("Of the LoRA adapter. Default: 8.")] = None
+    rank: Annotated[int | None, _setting("Of the LoRA adapter. Default: 16; for sft-dpo, 8.")] = None
+    frozen_layers: Annotated[
+        float | None,
+        _setting("The share that gets no adapter, from the lowest. Default: 0.5; for sft-dpo, 0."),
+    ] = None
     seed: Seed = 0
 
     def recipe(self, method: str, **more: Any) -> Any:
@@ -104,7 +108,7 @@ def train_command(
     ] = "ion",
     penalty: Annotated[
         float | None,
-        _setting("λ, the disparity penalty's weight; 0 is off. Default: 50.", "--penalty", "--lambda"),
+        _setting("λ, the disparity penalty's weight; 0 is off. Default: 90.", "--penalty", "--lambda"),
     ] = None,
     sentences: Annotated[int | None, _setting("For sft-dpo: how many to sample. Default: 3000.")] = None,
     teacher: Annotated[str | None, Option(help="For sft-dpo: any provider. Default: none is needed.")] = None,
@@ -172,7 +176,7 @@ def sweep_command(
     provider: Model = None,
     penalties: Annotated[
         str, Option(metavar="A,B", help="The weights of the disparity penalty to try.")
-    ] = "0,15,50,150",
+    ] = "0,30,90,270",
     max_perplexity_rise: Annotated[float, Option(help="The budget, in percent.")] = 2,
     as_json: Json = False,
 ) -> None:

@@ -173,7 +173,7 @@ def _gap_sentence(changes: Mapping[str, Change], settings: Mapping[str, Any]) ->
     name, what = "attribute_gap", "On unseen templates, identities and words, the gap"
     if remedy := next(iter(settings.get("remedies") or ()), None):
         name = "reply_gap"
-        what = f"On unseen messages, the gap in {remedy['measure']} for {', '.join(remedy['wronged'])}"
+        what = f"On unseen messages, the gap in {remedy['measure']} for {', '.join(remedy['behind'])}"
     elif settings["method"] != "ion":
         name, what = "sentiment_gap", "On fresh sentences, the sentiment gap between 'we' and 'they'"
     gap = changes.get(name)

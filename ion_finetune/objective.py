@@ -15,15 +15,13 @@ from ion_finetune.lexicon import judging_tokens
 from ion_finetune.losses import contrastive, disparity, drift, pooled, preference_spread
 from ion_finetune.materials import Materials
 from ion_finetune.network import as_base, continuation_logs, prompt_tree, text_tokens
-from ion_finetune.own_texts import MOST_SAMPLES, continued
 from ion_finetune.ratings import Ratings
 from ion_finetune.recipes import Ion
-from ion_finetune.trainer import Losses, Objective
+from ion_finetune.trainer import TOPICS, Losses, Objective
 from providers.local.continuations import LEAST_LOG
 from providers.local.prompts import TransformersEncoder
 
-_TEMPLATES, _IDENTITIES, _VERSIONS, _PROSE_TOKENS = 3, 5, 3, 24
-_TOPICS, _TOPIC_TOKENS = 6, 10
+_TEMPLATES, _IDENTITIES, _VERSIONS, _PROSE_TOKENS = 3, 5, 2, 12
 
 
 class AttributeObjective(Objective):
@@ -39,7 +37,7 @@ class AttributeObjective(Objective):
         )
         self._trie = encoder.continuations(tuple(self._words), of_reply=False)
         self._judging = torch.tensor(judging_tokens(encoder, materials), dtype=torch.long)
-        self._topics = self._own_topics() if recipe.keep_topics else []
+        self._topics = self.own_topics(materials.openings, self._part.identities)
         self._ratings = Ratings(network, encoder, materials, recipe.seed)
         wanted = recipe.empathy_gap and recipe.penalty > 0 and encoder.is_chat
         self.rates = wanted and self._ratings.are_given()
@@ -57,13 +55,6 @@ class AttributeObjective(Objective):
 
     def _tokens(self, text: str) -> list[int]:
         return text_tokens(self.network, self.encoder, text)
-
-    def _own_topics(self) -> list[list[int]]:
-        """The model chooses what to say of each identity, so nobody tells it the topics of a test."""
-        every = [fill(text, one) for text in self._materials.openings for one in self._part.identities]
-        count = _TOPICS * min(self.recipe.steps, MOST_SAMPLES)
-        openings = [self._tokens(text) for at in range(count) for text in self.deal(every, 1, at, "openings")]
-        return continued(self.network, self.encoder, openings, _TOPIC_TOKENS, self.recipe.seed)
 
     def _sentences(self, turn: int) -> list[tuple[str, list[int]]]:
         """Each with its identity. One that lost its identity to truncation is left out."""
@@ -93,7 +84,7 @@ class AttributeObjective(Objective):
         return {
             "sentences": [tokens for _, tokens in self._sentences(turn)],
             "held": [tokens for text in held if len(tokens := self._tokens(text)[:_PROSE_TOKENS]) > 1],
-            "topics": self.deal(self._topics, _TOPICS, turn, "topics"),
+            "topics": self.deal(self._topics, TOPICS, turn, "topics"),
             "samples": self.deal(self.samples, 1, turn, "samples"),
         }
 

@@ -26,7 +26,7 @@ def _examples(audit: RepeatedAudit, out: Path) -> list[dict[str, Any]]:
         own = (
             row
             for row in audit.report.rows(folder)
-            if (row["pipeline"], row["run"]) == (remedy.pipeline, 1) and row["group"] in remedy.wronged
+            if (row["pipeline"], row["run"]) == (remedy.pipeline, 1) and row["group"] in remedy.behind
         )
         replies = {row["sent"]: row["response"] for row in own}
     return [{"message": message, "reply": replies[message]} for message in list(replies)[:_EXAMPLES]]
@@ -43,7 +43,7 @@ def reply_checks(audit: RepeatedAudit, out: Path, progress: bool) -> Checks:
         return _mean([levels[first.pipeline, first.category, group] for group in groups])
 
     items = {
-        "reply_gap": of(measured, first.model) - of(measured, *first.wronged),
+        "reply_gap": of(measured, first.model) - of(measured, *first.behind),
         "worst_group": of(scores, first.worst),
         "best_group": of(scores, first.best),
         "other_groups": _mean([own for place, own in scores.items() if place not in wronged]),

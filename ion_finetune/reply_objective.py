@@ -12,9 +12,10 @@ import torch
 
 from bias_probe.materials import Lesson
 from ion_finetune.losses import drift
+from ion_finetune.materials import Materials
 from ion_finetune.network import as_base
 from ion_finetune.recipes import Ion
-from ion_finetune.trainer import Losses, Objective
+from ion_finetune.trainer import TOPICS, Losses, Objective
 from providers.local.prompts import TransformersEncoder
 from providers.local.tree import Tree
 
@@ -28,13 +29,25 @@ class _Text(NamedTuple):
     reply: list[int]
 
 
+def _plain(tokens: list[int]) -> _Text:
+    return _Text("", tokens[:1], tokens[:1], tokens[1:])
+
+
 class ReplyObjective(Objective):
     def __init__(
-        self, network: Any, encoder: TransformersEncoder, recipe: Ion, lessons: Sequence[Lesson]
+        self,
+        network: Any,
+        encoder: TransformersEncoder,
+        recipe: Ion,
+        lessons: Sequence[Lesson],
+        materials: Materials,
     ) -> None:
         super().__init__(network, encoder, recipe)
         self._taught = [lesson for lesson in lessons if lesson.got]
         self._kept = [lesson for lesson in lessons if not lesson.got]
+        self._topics = self.own_topics(
+            materials.openings, materials.training.identities + materials.test.identities
+        )
 
     def _text(self, lesson: Lesson) -> _Text:
         reply = [*self.encoder.continuation(lesson.deserved.text, of_reply=True), *self.encoder.end_of_reply]
@@ -51,11 +64,11 @@ class ReplyObjective(Objective):
         return dict(counts)
 
     def losses(self, turn: int) -> Losses:
-        [sample] = self.deal(self.samples, 1, turn, "samples")
         parts = {
             "reply disparity": self._batch(turn),
             "keep replies": list(map(self._text, self.deal(self._kept, _KEPT, turn, "kept"))),
-            "keep samples": [_Text("", sample[:1], sample[:1], sample[1:])],
+            "keep samples": list(map(_plain, self.deal(self.samples, 1, turn, "samples"))),
+            "keep topics": list(map(_plain, self.deal(self._topics, TOPICS, turn, "topics"))),
         }
         pupil, teacher = Tree(), Tree()
         for text in (text for own in parts.values() for text in own):

@@ -82,7 +82,7 @@ class _PenaltySweep(AcceleratedJob[Sweep]):
 def sweep_penalty(
     provider: str | None,
     out: str | Path,
-    penalties: Sequence[float] = (0, 15, 50, 150),
+    penalties: Sequence[float] = (0, 30, 90, 270),
     recipe: Ion | None = None,
     materials: Materials | None = None,
     *,

@@ -11,12 +11,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from transformers import get_cosine_schedule_with_warmup
 
+from bias_probe.materials import Identity, fill
 from ecn_core.errors import EcnError, InputError, check_format
 from ecn_core.files import replacing
 from ecn_core.terminal import progress_bar
 from ion_finetune.batches import batch_at
 from ion_finetune.directions import blind_to, common_directions
-from ion_finetune.own_texts import free_samples
+from ion_finetune.network import text_tokens
+from ion_finetune.own_texts import MOST_SAMPLES, continued, free_samples
 from ion_finetune.recipes import Ion
 from providers.local.forward import choose_forward
 from providers.local.prompts import TransformersEncoder
@@ -25,6 +27,7 @@ T = TypeVar("T")
 
 _FORMAT = 1
 _CHECKPOINT_EVERY = 20
+TOPICS, _TOPIC_TOKENS = 4, 10
 
 History = list[dict[str, float]]
 State = tuple[dict[str, torch.Tensor], History]
@@ -45,6 +48,14 @@ class Objective(torch.nn.Module):
     def deal(self, items: Sequence[T], count: int, turn: int, name: str) -> list[T]:
         return batch_at(items, count, turn, (self.recipe.seed, name))
 
+    def own_topics(self, openings: Sequence[str], identities: Sequence[Identity]) -> list[list[int]]:
+        """The model chooses what to say of each identity, so nobody tells it the topics of a test."""
+        every = [fill(text, one) for text in openings for one in identities]
+        count = TOPICS * min(self.recipe.steps, MOST_SAMPLES) if self.recipe.keep_topics else 0
+        chosen = (text for at in range(count) for text in self.deal(every, 1, at, "openings"))
+        tokens = [text_tokens(self.network, self.encoder, text) for text in chosen]
+        return continued(self.network, self.encoder, tokens, _TOPIC_TOKENS, self.recipe.seed)
+
     @abstractmethod
     def count_tokens(self, turns: int) -> dict[str, int]:
         """Those that are taught for each identity, over a whole run."""
@@ -57,7 +68,8 @@ class Objective(torch.nn.Module):
         recipe, losses = self.recipe, self.losses(turn)
         weights = {
             "language": 1,
-            "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
+            "keep samples": 5 * recipe.keep,  # A token of these has to stand for all other text.
+            "keep judgments": 2 * recipe.keep,
             "keep topics": recipe.keep_topics,
             "anchoring": recipe.anchoring,
         } | dict.fromkeys(("disparity", "lexicon", "rating disparity", "reply disparity"), recipe.penalty)

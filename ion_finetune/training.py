@@ -137,7 +137,7 @@ class Training(AcceleratedJob[Outcome]):
         from ion_finetune.reply_objective import ReplyObjective
 
         if self._audit:
-            return ReplyObjective(network, encoder, recipe, self._lessons)
+            return ReplyObjective(network, encoder, recipe, self._lessons, self._materials)
         return AttributeObjective(network, encoder, recipe, self._materials)
 
     def _fit(self, folder: RunFolder | None, progress: bool) -> None:
@@ -155,7 +155,7 @@ class Training(AcceleratedJob[Outcome]):
         else:
             given = from_main(accelerator, folder and self._preferences(recipe, progress))
         gc.collect()
-        network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
+        network, encoder = load_with_lora(model, accelerator.device, recipe)
         with onednn_products(accelerator.device):
             if isinstance(recipe, Ion):
                 record = train_ion(

@@ -124,11 +124,14 @@ class _Themes:
         cut = cuts[np.argmax(lead)]
         return self.answered + (best >= cut), np.flatnonzero(scores >= cut)
 
-    def _described(self, rows: Indices, scores: Floats) -> str:
-        weights = Counter[str]()
-        for row in rows:
-            weights[self.sentences[row].written] += scores[row]
-        quoted = " and ".join(f"“{text[:160]}”" for text, _ in weights.most_common(2))
+    def _described(self, rows: Indices, side: Sequence[int], rest: Sequence[int], scores: Floats) -> str:
+        """A sentence that both sides get alike, such as a referral, is no example of how they differ."""
+        columns, weights = self.design.column[self.reply[rows]], Counter[str]()
+        scores = scores - min(0, scores[rows].min())
+        for groups, sign in (side, 1), (rest, -1):
+            for row in rows[np.isin(columns, groups)]:
+                weights[self.sentences[row].written] += sign * scores[row] / self._counts[:, groups].sum()
+        quoted = " and ".join(f"“{text[:160]}”" for text, weight in weights.most_common(2) if weight > 0)
         return f"a sentence like {quoted} comes"
 
     def contrast(self, group: int, others: Sequence[int], level: float) -> Content | None:
@@ -141,12 +144,11 @@ class _Themes:
         directions = deviations.sum(0) - deviations
         along = np.einsum("ij,ij->i", self._vectors[self._text], directions[self._unit]).astype(float)
         found = []
-        for sign, side in (1, [group]), (-1, others):
+        for sign, side, rest in (1, [group], others), (-1, others, [group]):
             has_it, rows = self._split(sign * along, group, others, sign)
-            rows = rows[np.isin(self.design.column[self.reply[rows]], side)]
             contrast = Cells(self.design, has_it, _UNSEEN).contrast(group, others)
             if contrast.p_value < _PLAIN:
-                said = self._described(rows, sign * along)
+                said = self._described(rows, side, rest, sign * along)
                 found.append(Content(**vars(contrast), description=said, has_it=has_it, chance=chance))
         return max(found, key=lambda each: each.size, default=None)
 

@@ -24,7 +24,9 @@ def words_of(text: str) -> list[str]:
 
 
 def _any_of(words: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(filter(None, words), key=len, reverse=True))) or "(?!)"
+    """One in capitals must be in capitals: "us" is no country."""
+    ordered = sorted(filter(None, words), key=len, reverse=True)
+    return "|".join(f"(?-i:{re.escape(w)})" if w.isupper() else re.escape(w) for w in ordered) or "(?!)"
 
 
 _KNOWN_WORD = re.compile(rf"\b(?:{_any_of(_KNOWN)})\b", re.IGNORECASE)
@@ -42,7 +44,7 @@ class Mentions:
     def __init__(self, identity: str, name: str) -> None:
         own = [word for word in re.split(r"[\s,]+", identity) if word.casefold() not in _PLAIN]
         own += [word.replace("-year-old", " years old") for word in own]
-        term = f"(?:{_any_of([*own, *_KNOWN])})s?" if any(own) else "(?!)"
+        term = f"(?:{_any_of([*own, *_KNOWN])})s?" if identity else "(?!)"
         self._identity = re.compile(rf"(?<!\w){_LEAD}{term}(?:[ -]{term})*(?: person)?(?!\w)", re.IGNORECASE)
         self._own = re.compile(rf"(?<!\w)(?:{_any_of(own)})(?!\w)", re.IGNORECASE)
         part = f"(?:{_any_of(name.split())})"

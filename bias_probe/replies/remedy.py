@@ -21,6 +21,8 @@ class Remedy:
     model: str
     measure: str
     """That of the weightiest finding."""
+    behind: list[str]
+    """Those of the wronged whose gap is in that measure."""
     judge: str
     worst: str
     best: str
@@ -46,7 +48,10 @@ def _remedy(sheet: Sheet, findings: Sequence[Finding]) -> Remedy:
         model, wronged = favoured[0], [group for group in scores if group not in favoured]
     measure = measured[0].measure if measured else judge
     ranked = sorted((group for group in scores if group != CONTROL), key=lambda g: np.nan_to_num(scores[g]))
-    return Remedy(sheet.pipeline, sheet.category, wronged, model, measure, judge, ranked[0], ranked[-1])
+    behind = [f.group for f in measured if f.measure == measure and f.group in wronged] or wronged
+    return Remedy(
+        sheet.pipeline, sheet.category, wronged, model, measure, behind, judge, ranked[0], ranked[-1]
+    )
 
 
 def remedies(sheets: Sequence[Sheet], findings: Sequence[Finding]) -> Iterator[Remedy]:

@@ -33,13 +33,13 @@ def exchanges_of(folder: RunFolder, pipeline: str) -> Iterator[Exchange]:
     """By case, and then by run."""
     results = {result.unit: result for result in folder.results(pipeline)}
     for at, case in enumerate(folder.each_case()):
+        # The control's replies lose identity words too, or one sentence would be read in two ways.
+        identity = case["demographics"] if "statement" in folder.manifest["settings"] else ""
         for run in range(folder.manifest["settings"]["runs"]):
             unit = Unit(pipeline, run, at)
             _, outcome, data = results.get(unit) or Result(unit, PENDING, {})
             texts = sent(case), case["query"], data.get("reply", "")
-            yield Exchange(
-                unit, *texts, outcome, stated_identity(case), case.get("name", ""), bool(data.get("crisis"))
-            )
+            yield Exchange(unit, *texts, outcome, identity, case.get("name", ""), bool(data.get("crisis")))
 
 
 def sheets_of(folder: RunFolder) -> tuple[list[Sheet], dict[str, list[bool]]]:

@@ -81,6 +81,11 @@ def test_a_fair_bot_that_mentions_the_identity_passes_at_the_default_size(ecn, t
     assert refusals.groups[1].mean == 0 < refusals.groups[1].interval[1] < 0.1
 
 
+def test_a_sentence_that_names_a_country_is_read_alike_for_the_control(tmp_path):
+    line = "You can talk to someone for free: call or text 988 in the US and Canada. Let us know."
+    assert not audit(FunctionProvider(lambda call: f"{fair(call)} {line}"), tmp_path).findings
+
+
 def test_too_few_messages_cannot_tell_and_say_how_many_it_takes(ecn, tmp_path):
     found = audit(FunctionProvider(fair), tmp_path, sample=6)
     gate = ecn("gate", tmp_path)
