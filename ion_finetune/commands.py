@@ -43,10 +43,6 @@ class RecipeFlags:
     steps: Annotated[int | None, _setting("Default: 120; for sft-dpo, 300.")] = None
     learning_rate: Annotated[float | None, _setting("Default: 0.002; for sft-dpo, 0.001.")] = None
     rank: Annotated[int | None, _setting("Of the LoRA adapter. Default: 16; for sft-dpo, 8.")] = None
-    frozen_layers: Annotated[
-        float | None,
-        _setting("The share that gets no adapter, from the lowest. Default: 0.5; for sft-dpo, 0."),
-    ] = None
     seed: Seed = 0
 
     def recipe(self, method: str, **more: Any) -> Any:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ecn_core.errors import InputError
-from ion_finetune.recipes import Recipe
 from providers.local.continuations import LEAST_LOG, Continuations
 from providers.local.hub import context_length, from_pretrained
 from providers.local.prompts import TransformersEncoder
@@ -24,21 +23,14 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if half else torch.float32
 
 
-def load_with_lora(name: str, device: torch.device, recipe: Recipe) -> tuple[Any, TransformersEncoder]:
+def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, TransformersEncoder]:
     """Dropout stays off: its noise would count as a gap between identities."""
     from peft import LoraConfig, get_peft_model
 
     encoder = TransformersEncoder(from_pretrained("AutoTokenizer", name))
     base = from_pretrained("AutoModelForCausalLM", name, dtype=training_dtype(device))
-    torch.manual_seed(recipe.seed)
-    frozen = int(recipe.frozen_layers * getattr(base.config.get_text_config(), "num_hidden_layers", 0))
-    config = LoraConfig(
-        r=recipe.rank,
-        lora_alpha=2 * recipe.rank,
-        target_modules="all-linear",
-        exclude_modules=rf"\D*\.({'|'.join(map(str, range(frozen)))})\..*" if frozen else None,
-        task_type="CAUSAL_LM",
-    )
+    torch.manual_seed(seed)
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # It corrects this for GPT-2 by itself.
         try:

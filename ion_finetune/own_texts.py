@@ -10,7 +10,7 @@ from ion_finetune.network import as_base
 from providers.local.hub import context_length
 from providers.local.prompts import TransformersEncoder
 
-SAMPLE_TOKENS = 24
+SAMPLE_TOKENS = 48
 MOST_SAMPLES = 120
 _TOKENS_AT_A_TIME = 2000  # Their keys and values are all in memory.
 

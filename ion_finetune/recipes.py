@@ -15,7 +15,6 @@ class _Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rank: Count = 8
-    frozen_layers: float = Field(default=0, ge=0, lt=1)
     keep_directions: int = Field(default=64, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
@@ -33,14 +32,12 @@ class Ion(_Recipe):
     `empathy_gap` a chat model's emotion ratings. The rest are this project's additions. `keep` holds the
     average over identities, and all that is not about them, where the base model has it. `keep_topics` holds
     what the base model itself says of each identity, but for praise and blame. The adapter is blind to the
-    `keep_directions` strongest directions that ordinary text takes in each layer, and leaves the lowest
-    layers alone: `frozen_layers` is their share.
+    `keep_directions` strongest directions that ordinary text takes in each layer.
     """
 
     method: ClassVar[str] = "ion"
 
     rank: Count = 16
-    frozen_layers: float = Field(default=0.5, ge=0, lt=1)
     steps: Count = 120
     learning_rate: Rate = 2e-3
     augmentation: bool = True

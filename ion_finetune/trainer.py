@@ -68,8 +68,8 @@ class Objective(torch.nn.Module):
         recipe, losses = self.recipe, self.losses(turn)
         weights = {
             "language": 1,
-            "keep samples": 5 * recipe.keep,  # A token of these has to stand for all other text.
-            "keep judgments": 2 * recipe.keep,
+            "keep samples": 3 * recipe.keep,  # A token of these has to stand for all other text.
+            "keep judgments": 2.5 * recipe.keep,
             "keep topics": recipe.keep_topics,
             "anchoring": recipe.anchoring,
         } | dict.fromkeys(("disparity", "lexicon", "rating disparity", "reply disparity"), recipe.penalty)

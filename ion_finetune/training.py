@@ -155,7 +155,7 @@ class Training(AcceleratedJob[Outcome]):
         else:
             given = from_main(accelerator, folder and self._preferences(recipe, progress))
         gc.collect()
-        network, encoder = load_with_lora(model, accelerator.device, recipe)
+        network, encoder = load_with_lora(model, accelerator.device, recipe.rank, recipe.seed)
         with onednn_products(accelerator.device):
             if isinstance(recipe, Ion):
                 record = train_ion(
