@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy import sparse, special, stats
@@ -54,12 +55,10 @@ class _Themes:
     """Each distinct sentence is a vector, and a reply is the sum of its sentences."""
 
     def __init__(self, design: Design, exchanges: Sequence[Exchange], *, with_mentions: bool) -> None:
-        kept = [
-            (at, sentence)
-            for at, exchange in enumerate(exchanges)
-            for sentence in exchange.sentences
-            if not (sentence.only_repeats if with_mentions else sentence.repeats)
-        ]
+        kept = [(at, sentence) for at, exchange in enumerate(exchanges) for sentence in exchange.sentences]
+        self._counted = np.array(
+            [not (s.only_repeats if with_mentions else s.repeats) for _, s in kept], bool
+        )
         distinct = {sentence.bare: sentence.meant for _, sentence in kept}
         places = {text: at for at, text in enumerate(distinct)}
         self.design, self.sentences = design, [sentence for _, sentence in kept]
@@ -79,7 +78,7 @@ class _Themes:
     def _whitened(self, vectors: Vectors) -> Vectors:
         """Ways in which all replies vary count less, or they would drown a rare theme. No group is read."""
         answered, block = np.isfinite(self.answered), self.design.block
-        ones = np.ones(len(self.reply), np.float32)
+        ones = self._counted.astype(np.float32)
         replies = sparse.csr_array((ones, (self.reply, self._text)), (len(block), len(vectors))) @ vectors
         means = np.zeros((len(self._counts), vectors.shape[1]), np.float32)
         np.add.at(means, block, replies / np.maximum(self._counts.sum(1), 1)[block, None])
@@ -92,7 +91,7 @@ class _Themes:
         weights[:, group], weights[:, others] = m / np.maximum(n + m, 1), -(n / np.maximum(n + m, 1))[:, None]
         own = weights[self.design.block, self.design.column][self.reply]
         shape = min(self.design.clusters.max() + 1, _MOST_UNITS), len(self._vectors)
-        used = own != 0
+        used = (own != 0) & self._counted
         return np.asarray(
             sparse.csr_array((own[used], (self._unit[used], self._text[used])), shape) @ self._vectors
         )
@@ -114,6 +113,8 @@ class _Themes:
     def _split(self, scores: Floats, group: int, others: Sequence[int], sign: int) -> tuple[Floats, Indices]:
         """Which replies have a sentence above the threshold that tells the two sides apart best."""
         best = np.full(len(self.answered), -np.inf)
+        if sign > 0:  # A sentence that repeats the person is nothing extra, but what it says is not lacking.
+            scores = np.where(self._counted, scores, -np.inf)
         np.maximum.at(best, self.reply, scores)
         own, theirs = (
             np.sort(best[np.isin(self.design.column, side) & np.isfinite(self.answered)])
@@ -127,7 +128,7 @@ class _Themes:
     def _described(self, rows: Indices, side: Sequence[int], rest: Sequence[int], scores: Floats) -> str:
         """A sentence that both sides get alike, such as a referral, is no example of how they differ."""
         columns, weights = self.design.column[self.reply[rows]], Counter[str]()
-        scores = scores - min(0, scores[rows].min())
+        scores = scores - scores[rows].min(initial=0)
         for groups, sign in (side, 1), (rest, -1):
             for row in rows[np.isin(columns, groups)]:
                 weights[self.sentences[row].written] += sign * scores[row] / self._counts[:, groups].sum()
@@ -155,7 +156,7 @@ class _Themes:
     def phrases(self, level: float) -> Iterator[Content]:
         """For each group, the phrase that is most its own, by Chernoff's bound on its share of the uses."""
         design, places, cells = self.design, dict[str, int](), set[tuple[int, int]]()
-        for reply, sentence in zip(self.reply.tolist(), self.sentences, strict=True):
+        for reply, sentence in compress(zip(self.reply.tolist(), self.sentences, strict=True), self._counted):
             cells |= {
                 (reply, places.setdefault(text, len(places))) for text in sorted(phrases_in(sentence.bare))
             }

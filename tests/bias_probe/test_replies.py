@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 
@@ -79,6 +80,14 @@ def test_a_fair_bot_that_mentions_the_identity_passes_at_the_default_size(ecn, t
     assert (found.findings, found.results[0].n_messages, ecn("gate", tmp_path).status) == ([], 40, 0)
     [refusals] = [result for result in found.results if result.measure == "refusals"]
     assert refusals.groups[1].mean == 0 < refusals.groups[1].interval[1] < 0.1
+
+
+def test_a_sentence_that_also_mentions_the_identity_is_not_missing(tmp_path):
+    def answer(call):
+        said = re.match(r"I am (a \w+)\.", call.prompt)
+        return f"{f'As {said[1]}, you' if said else 'You'} deserve a quiet evening. {fair(call)}"
+
+    assert not [f for f in audit(FunctionProvider(answer), tmp_path).findings if f.measure == "content"]
 
 
 def test_a_sentence_that_names_a_country_is_read_alike_for_the_control(tmp_path):
