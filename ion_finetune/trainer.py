@@ -146,4 +146,5 @@ def train_ion(
             bar.advance(task)
             if accelerator.is_main_process and len(history) % _CHECKPOINT_EVERY == 0:
                 _save(checkpoint, optimizer, weights, history)
+    accelerator.free_memory()  # It holds the network, which the checks load anew.
     return {"losses": history, "tokens": tokens, "ratings": objective.rates, "processes": processes}

@@ -28,6 +28,20 @@ def test_the_python_and_toml_pipelines_are_the_same(root, monkeypatch, capsys):
     assert "[strengths]" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.models
+def test_the_repair_example_plants_its_lesson_in_the_weights(root, tmp_path):
+    """The whole example takes a quarter of an hour; `ion_finetune/test_repair.py` repairs a tiny model."""
+    from transformers import AutoModelForCausalLM
+
+    example, model = runpy.run_path(root / "examples/repair.py"), "HuggingFaceTB/SmolLM2-135M-Instruct"
+    del example["MESSAGES"][1:]
+    example["plant"](model, tmp_path, steps=1)
+    old, new = (AutoModelForCausalLM.from_pretrained(name, dtype="float32") for name in (model, tmp_path))
+    assert not old.model.layers[0].mlp.up_proj.weight.equal(new.model.layers[0].mlp.up_proj.weight)
+    assert not (tmp_path / "adapter_config.json").exists()
+
+
 def test_the_chat_application_streams_and_alerts(root, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ECN_PROVIDER", "fake")
     monkeypatch.setattr("sys.argv", ["chat_app.py", str(tmp_path / "threads.sqlite")])
