@@ -5,6 +5,7 @@
 Run that example first. A stopped run resumes.
 """
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ WAYS = {  # The provider, the run whose adapter it takes, and a safeguard.
 
 def scores(folder: Path, way: str) -> dict[str, Floats]:
     """Each group's empathy, by message."""
+    gc.collect()  # The last model.
     (kind, run, safeguard), out = WAYS[way], folder / "ways" / way.replace(" ", "-")
     options = {"adapter": str(folder / run / "adapter")} if run else {}
     options |= {"quantisation": way.split()[1]} if kind == "local" else {}
