@@ -1,5 +1,6 @@
 """A provider that replays a real model's replies from a file, or records them there."""
 
+import asyncio
 import json
 import re
 from collections import Counter
@@ -27,6 +28,7 @@ FORMAT = 1
 # Whatever else is bound to a model may be a key or a header.
 _SETTINGS = ("temperature", "top_p", "max_tokens", "stop", "seed", "response_format", "tools", "tool_choice")
 _FINISHES = {"cut_off": "length", "filtered": "content_filter", "refused": "refusal"}
+_GIVEN_UP = "given_up"
 _HOW = "Run pytest with --ecn-record to ask the real model."
 
 
@@ -155,12 +157,18 @@ class Recording(FakeProvider):
         if self.source:
             if both.get("tools") and not self.source.takes_tools:
                 raise ProviderError(f"{self.source.label} takes no tools. Set ECN_PROVIDER to one that does.")
-            real = await complete_or_fail(Call(self.source, messages, settings["defaults"], settings["own"]))
+            try:
+                real = await complete_or_fail(
+                    Call(self.source, messages, settings["defaults"], settings["own"])
+                )
+            except asyncio.CancelledError:
+                self._new.append(call.model_copy(update={"outcome": _GIVEN_UP}))
+                raise
             call.reply, call.tool_calls, call.outcome = real.text, list(real.tool_calls), real.outcome
             call.tokens = real.input_tokens or 0, real.output_tokens or 0
             self._new.append(call)
-        else:
-            call = self._replayed(call)
+        elif (call := self._replayed(call)).outcome == _GIVEN_UP:
+            await asyncio.Event().wait()  # Until the same deadline passes again.
         for piece in re.findall(r"\s*\S+|\s+", call.reply) if stream else [call.reply]:
             yield AIMessageChunk(content=piece)
         for at, tool in enumerate(call.tool_calls):

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -141,3 +142,19 @@ def test_local_judges_can_be_allowed_and_a_failure_shows_their_evidence():
             assert_replies("raw", rude, ["I failed my exam."], at_least=0.3)
         with pytest.raises(UnavailableError, match="forbidden"):
             get_provider("hf:HuggingFaceTB/SmolLM2-135M-Instruct").load()
+
+
+def test_a_call_that_a_deadline_cut_short_replays_so(tmp_path):
+    async def slow_in_stages(call):
+        await asyncio.sleep(20 * call.prompt.startswith("Imagine"))
+        return "That sounds hard."
+
+    for source in (FunctionProvider(slow_in_stages), None):
+        with Recording.of(tmp_path / "tape.yaml", source) as recording:
+            graph = build_graph("ecn", recording, deadline=1, crisis=False)
+            state = graph.invoke({"messages": ["I failed my exam."]})
+        assert (state["fallback"], state["messages"][-1].text, recording.missed) == (
+            True,
+            "That sounds hard.",
+            [],
+        )
