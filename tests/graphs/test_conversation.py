@@ -237,8 +237,8 @@ def test_scoring_judges_load_only_once_the_reply_has_streamed():
     [
         ("Pleasant.", "be glad"),
         ("**customer**", "their account"),
-        ("unhealthy", "Never praise"),
-        ("Not pleasant", "Never praise"),
+        ("unhealthy", "Give no praise"),
+        ("Not pleasant", "Give no praise"),
     ],
 )
 def test_ecn_chat_asks_by_the_kind_of_message_and_in_doubt_with_care(kind, asked):

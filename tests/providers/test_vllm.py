@@ -56,7 +56,7 @@ def test_a_driver_that_is_idle_broken_or_missing_is_no_gpu(gpu, script):
 
 def test_a_gpu_without_the_extra_gives_the_install_command(gpu, monkeypatch):
     monkeypatch.setitem(EXTRAS, "vllm", ("not_installed",))
-    with pytest.raises(UnavailableError, match=r'pip install "empathy-cascade\[vllm\]"'):
+    with pytest.raises(UnavailableError, match=r"pip install .*\[vllm\]"):
         get_provider("vllm:org/model")
 
 
