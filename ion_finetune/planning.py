@@ -12,8 +12,8 @@ from providers.local.hub import from_pretrained
 _STEP_TOKENS = {"ion": 330, "ratings": 330, "audit": 380, "sft-dpo": 220, "sft-dpo audit": 1300}
 _CHECK_TOKENS = 60_000
 _LOGIT_ROWS, _LOGIT_COPIES = 220, 10
-_LIBRARIES = 0.7e9
-_BUSY = 0.45  # The share of a run that large matrix products would take at their full speed.
+_OVERHEAD = 3e9  # Libraries, and what the allocator holds back. As `_BUSY`, it is from runs on GPT-2.
+_BUSY = 0.65  # The share of a run that large matrix products would take at their full speed.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def plan_training(provider: str | None, recipe: Recipe | None = None, *, audit: 
     activations = tokens * text.num_hidden_layers * (12 * text.hidden_size + 5 * inner) * dtype.itemsize
     logits = _LOGIT_ROWS * _LOGIT_COPIES * text.vocab_size * 4
     weights = parameters * dtype.itemsize
-    memory = _LIBRARIES + weights + max(activations + logits, weights)  # The checks repack the weights.
+    memory = _OVERHEAD + weights + max(activations + logits, weights)  # The checks repack the weights.
     passes = 3 * tokens * recipe.steps + _CHECK_TOKENS  # Forward, backward, and the frozen model's.
     seconds = 2 * parameters * passes / _flops(device, dtype) / _BUSY
     return TrainingPlan(model, parameters, device.type, round(memory / 1e9, 1), round(seconds / 60, 1))
