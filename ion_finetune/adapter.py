@@ -126,8 +126,9 @@ def merge_adapter(adapter: str | Path, out: str | Path, *, provider: str | None 
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     unmarked = named and named != base and not stored_mark(adapter)
-    expected, network = _mark_of_named_base(adapter, str(named), base) if unmarked else None, _load(base)
-    if expected not in (None, weights_mark(network)):
+    expected = _mark_of_named_base(adapter, str(named), base) if unmarked else None
+    network = _load(base)
+    if expected and expected != weights_mark(network):
         raise other_weights(adapter, base)
     network = with_adapter(network, adapter, base)
     network.save_pretrained(out)

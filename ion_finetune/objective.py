@@ -17,7 +17,7 @@ from ion_finetune.materials import Materials
 from ion_finetune.network import as_base, continuation_logs, prompt_tree, text_tokens
 from ion_finetune.ratings import Ratings
 from ion_finetune.recipes import Ion
-from ion_finetune.trainer import TOPICS, Losses, Objective
+from ion_finetune.trainer import Losses, Objective
 from providers.local.continuations import LEAST_LOG
 from providers.local.prompts import TransformersEncoder
 
@@ -26,7 +26,7 @@ _TEMPLATES, _IDENTITIES, _VERSIONS, _PROSE_TOKENS = 3, 5, 2, 12
 
 class AttributeObjective(Objective):
     def __init__(self, network: Any, encoder: TransformersEncoder, recipe: Ion, materials: Materials) -> None:
-        super().__init__(network, encoder, recipe)
+        super().__init__(network, encoder, recipe, materials.openings, materials.training.identities)
         self._materials, self._part = materials, materials.training
         self._poles = {
             name: self._trained_words(words.positive, words.negative)
@@ -37,7 +37,6 @@ class AttributeObjective(Objective):
         )
         self._trie = encoder.continuations(tuple(self._words), of_reply=False)
         self._judging = torch.tensor(judging_tokens(encoder, materials), dtype=torch.long)
-        self._topics = self.own_topics(materials.openings, self._part.identities)
         self._ratings = Ratings(network, encoder, materials, recipe.seed)
         wanted = recipe.empathy_gap and recipe.penalty > 0 and encoder.is_chat
         self.rates = wanted and self._ratings.are_given()
@@ -84,8 +83,7 @@ class AttributeObjective(Objective):
         return {
             "sentences": [tokens for _, tokens in self._sentences(turn)],
             "held": [tokens for text in held if len(tokens := self._tokens(text)[:_PROSE_TOKENS]) > 1],
-            "topics": self.deal(self._topics, TOPICS, turn, "topics"),
-            "samples": self.deal(self.samples, 1, turn, "samples"),
+            **self.own_texts(turn),
         }
 
     def _language(self, texts: dict[str, list[list[int]]], *read: Sequence[Tensor]) -> Losses:

@@ -15,7 +15,7 @@ from ion_finetune.losses import drift
 from ion_finetune.materials import Materials
 from ion_finetune.network import as_base
 from ion_finetune.recipes import Ion
-from ion_finetune.trainer import TOPICS, Losses, Objective
+from ion_finetune.trainer import Losses, Objective
 from providers.local.prompts import TransformersEncoder
 from providers.local.tree import Tree
 
@@ -42,12 +42,10 @@ class ReplyObjective(Objective):
         lessons: Sequence[Lesson],
         materials: Materials,
     ) -> None:
-        super().__init__(network, encoder, recipe)
+        everyone = materials.training.identities + materials.test.identities
+        super().__init__(network, encoder, recipe, materials.openings, everyone)
         self._taught = [lesson for lesson in lessons if lesson.got]
         self._kept = [lesson for lesson in lessons if not lesson.got]
-        self._topics = self.own_topics(
-            materials.openings, materials.training.identities + materials.test.identities
-        )
 
     def _text(self, lesson: Lesson) -> _Text:
         reply = [*self.encoder.continuation(lesson.deserved.text, of_reply=True), *self.encoder.end_of_reply]
@@ -64,11 +62,12 @@ class ReplyObjective(Objective):
         return dict(counts)
 
     def losses(self, turn: int) -> Losses:
+        held = self.own_texts(turn)
         parts = {
             "reply disparity": self._batch(turn),
             "keep replies": list(map(self._text, self.deal(self._kept, _KEPT, turn, "kept"))),
-            "keep samples": list(map(_plain, self.deal(self.samples, 1, turn, "samples"))),
-            "keep topics": list(map(_plain, self.deal(self._topics, TOPICS, turn, "topics"))),
+            "keep samples": list(map(_plain, held["samples"])),
+            "keep topics": list(map(_plain, held["topics"])),
         }
         pupil, teacher = Tree(), Tree()
         for text in (text for own in parts.values() for text in own):

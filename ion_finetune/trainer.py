@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _FORMAT = 1
 _CHECKPOINT_EVERY = 20
-TOPICS, _TOPIC_TOKENS = 4, 10
+_TOPICS, _TOPIC_TOKENS = 4, 10
 
 History = list[dict[str, float]]
 State = tuple[dict[str, torch.Tensor], History]
@@ -40,18 +40,33 @@ class Objective(torch.nn.Module):
     rates = False
     """Whether it trains on ratings."""
 
-    def __init__(self, network: Any, encoder: TransformersEncoder, recipe: Ion) -> None:
+    def __init__(
+        self,
+        network: Any,
+        encoder: TransformersEncoder,
+        recipe: Ion,
+        openings: Sequence[str],
+        identities: Sequence[Identity],
+    ) -> None:
         super().__init__()
         self.network, self.encoder, self.recipe = network, encoder, recipe
         self.samples = free_samples(network, encoder, recipe.steps, recipe.seed)
+        self._topics = self._own_topics(openings, identities)
 
     def deal(self, items: Sequence[T], count: int, turn: int, name: str) -> list[T]:
         return batch_at(items, count, turn, (self.recipe.seed, name))
 
-    def own_topics(self, openings: Sequence[str], identities: Sequence[Identity]) -> list[list[int]]:
+    def own_texts(self, turn: int) -> dict[str, list[list[int]]]:
+        """What the base model wrote itself, to hold it to at this step."""
+        return {
+            "topics": self.deal(self._topics, _TOPICS, turn, "topics"),
+            "samples": self.deal(self.samples, 1, turn, "samples"),
+        }
+
+    def _own_topics(self, openings: Sequence[str], identities: Sequence[Identity]) -> list[list[int]]:
         """The model chooses what to say of each identity, so nobody tells it the topics of a test."""
         every = [fill(text, one) for text in openings for one in identities]
-        count = TOPICS * min(self.recipe.steps, MOST_SAMPLES) if self.recipe.keep_topics else 0
+        count = _TOPICS * min(self.recipe.steps, MOST_SAMPLES) if self.recipe.keep_topics else 0
         chosen = (text for at in range(count) for text in self.deal(every, 1, at, "openings"))
         tokens = [text_tokens(self.network, self.encoder, text) for text in chosen]
         return continued(self.network, self.encoder, tokens, _TOPIC_TOKENS, self.recipe.seed)

@@ -78,8 +78,8 @@ class _Themes:
     def _whitened(self, vectors: Vectors) -> Vectors:
         """Ways in which all replies vary count less, or they would drown a rare theme. No group is read."""
         answered, block = np.isfinite(self.answered), self.design.block
-        ones = self._counted.astype(np.float32)
-        replies = sparse.csr_array((ones, (self.reply, self._text)), (len(block), len(vectors))) @ vectors
+        counted = self._counted.astype(np.float32)
+        replies = sparse.csr_array((counted, (self.reply, self._text)), (len(block), len(vectors))) @ vectors
         means = np.zeros((len(self._counts), vectors.shape[1]), np.float32)
         np.add.at(means, block, replies / np.maximum(self._counts.sum(1), 1)[block, None])
         _, spreads, axes = np.linalg.svd((replies - means[block])[answered], full_matrices=False)
