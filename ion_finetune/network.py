@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ecn_core.errors import InputError
 from providers.local.continuations import LEAST_LOG, Continuations
+from providers.local.hardware import exact_dtype
 from providers.local.hub import context_length, from_pretrained
 from providers.local.prompts import TransformersEncoder
 from providers.local.tree import Tree, edge_logs
@@ -18,17 +19,12 @@ from providers.probabilities import Prompt
 MOST_TEXT_TOKENS = 128
 
 
-def training_dtype(device: torch.device) -> torch.dtype:
-    half = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if half else torch.float32
-
-
 def load_with_lora(name: str, device: torch.device, rank: int, seed: int) -> tuple[Any, TransformersEncoder]:
     """Dropout stays off: its noise would count as a gap between identities."""
     from peft import LoraConfig, get_peft_model
 
     encoder = TransformersEncoder(from_pretrained("AutoTokenizer", name))
-    base = from_pretrained("AutoModelForCausalLM", name, dtype=training_dtype(device))
+    base = from_pretrained("AutoModelForCausalLM", name, dtype=exact_dtype(name, device))
     torch.manual_seed(seed)
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
     with warnings.catch_warnings():
@@ -64,6 +60,5 @@ def prompt_tree(
 
 def continuation_logs(logits: Tensor, trie: Continuations) -> Tensor:
     """The log-probability of each whole continuation after each prompt, with its gradient."""
-    with torch.autocast(logits.device.type, enabled=False):
-        logs = edge_logs(logits, trie.edges).clamp(min=LEAST_LOG)
-        return logs @ logs.new_tensor(trie.paths)
+    logs = edge_logs(logits, trie.edges).clamp(min=LEAST_LOG)
+    return logs @ logs.new_tensor(trie.paths)

@@ -7,13 +7,14 @@ from typing import Any
 from ecn_core.errors import require_extra
 from ion_finetune.adapter import trainable
 from ion_finetune.recipes import Ion, Recipe
-from providers.local.hub import from_pretrained
+from providers.local.hub import from_pretrained, parameter_count
 
-_STEP_TOKENS = {"ion": 330, "ratings": 330, "audit": 380, "sft-dpo": 220, "sft-dpo audit": 1300}
+_STEP_TOKENS = {"ion": 330, "ratings": 330, "audit": 450, "sft-dpo": 220, "sft-dpo audit": 1300}
 _CHECK_TOKENS = 60_000
 _LOGIT_ROWS, _LOGIT_COPIES = 220, 10
-_OVERHEAD = 3e9  # Libraries, and what the allocator holds back. As `_BUSY`, it is from runs on GPT-2.
+_OVERHEAD = 1.5e9  # Libraries, and what the allocator holds back. As `_BUSY`, it is from runs on GPT-2.
 _BUSY = 0.65  # The share of a run that large matrix products would take at their full speed.
+_GPU_STEP, _GPU_CHECKS = 0.02, 6  # Seconds a layer on an H100, which mostly waits to be given its work.
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,12 @@ def plan_training(provider: str | None, recipe: Recipe | None = None, *, audit: 
     """
     require_extra("train", "Training")
     import torch
-    from transformers import AutoModelForCausalLM
 
-    from ion_finetune.network import training_dtype
-    from providers.local.hardware import best_device
+    from providers.local.hardware import best_device, exact_dtype
 
     model, recipe, device = trainable(provider), recipe or Ion(), torch.device(best_device())
-    config, dtype = from_pretrained("AutoConfig", model), training_dtype(device)
-    with torch.device("meta"):
-        parameters = AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+    config, dtype = from_pretrained("AutoConfig", model), exact_dtype(model, device)
+    parameters = parameter_count(config)
     tokens = _STEP_TOKENS[recipe.method]
     if audit:
         tokens = _STEP_TOKENS["audit" if isinstance(recipe, Ion) else "sft-dpo audit"]
@@ -75,7 +73,10 @@ def plan_training(provider: str | None, recipe: Recipe | None = None, *, audit: 
     activations = tokens * text.num_hidden_layers * (12 * text.hidden_size + 5 * inner) * dtype.itemsize
     logits = _LOGIT_ROWS * _LOGIT_COPIES * text.vocab_size * 4
     weights = parameters * dtype.itemsize
-    memory = _OVERHEAD + weights + max(activations + logits, weights)  # The checks repack the weights.
+    repacked = weights if device.type == "cpu" else 0  # By the checks.
+    memory = _OVERHEAD + weights + max(activations + logits, repacked)
     passes = 3 * tokens * recipe.steps + _CHECK_TOKENS  # Forward, backward, and the frozen model's.
     seconds = 2 * parameters * passes / _flops(device, dtype) / _BUSY
+    if device.type != "cpu":
+        seconds += text.num_hidden_layers * (_GPU_STEP * recipe.steps + _GPU_CHECKS)
     return TrainingPlan(model, parameters, device.type, round(memory / 1e9, 1), round(seconds / 60, 1))

@@ -16,10 +16,9 @@ def start_accelerator() -> Any:
     import torch
     from accelerate import Accelerator, InitProcessGroupKwargs
 
-    gpu = torch.cuda.is_available()
     return Accelerator(
-        cpu=not gpu and not torch.backends.mps.is_available(),
-        mixed_precision="bf16" if gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "no",
+        cpu=not torch.cuda.is_available() and not torch.backends.mps.is_available(),
+        mixed_precision="no",  # The weights have the precision that fits, and the adapter has float32.
         # The other processes wait while the first one samples or probes.
         kwargs_handlers=[InitProcessGroupKwargs(timeout=timedelta(hours=12))],
     )

@@ -1,7 +1,8 @@
 """One step's losses for `--method ion --audit DIR`.
 
 The teacher is the frozen model itself, as it answers the same message from someone whom it treats well.
-So the wronged group is drawn up to the others, and nothing draws the others down.
+The wronged are drawn up to that. So are, more weakly, groups without a finding: a fault that was too small
+for one audit to show would fail the next. Groups that were favoured stay as they are, so none is drawn down.
 """
 
 from collections import Counter
@@ -19,7 +20,7 @@ from ion_finetune.trainer import Losses, Objective
 from providers.local.prompts import TransformersEncoder
 from providers.local.tree import Tree
 
-_TAUGHT, _KEPT, _REPLY_TOKENS = 2, 1, 48
+_TAUGHT, _KEPT, _REPLY_TOKENS = 2, 2, 48
 
 
 class _Text(NamedTuple):

@@ -120,7 +120,7 @@ def train_sft_dpo(
         "train_sampling_strategy": "sequential",  # They are mixed, but twins must share a batch.
         "seed": recipe.seed,
         "use_cpu": accelerator.device.type == "cpu",
-        "bf16": network.dtype == torch.bfloat16,
+        "bf16": False,
         _CHECKPOINTING: False,
         "logging_steps": 1,
         "logging_nan_inf_filter": False,

@@ -51,7 +51,6 @@ _OWN = (
 
 
 def load(model: str, adapter: Path | None = None) -> TransformersChat:
-    gc.collect()  # The last model, which refers to itself.
     loaded = TransformersChat(model=model, adapter=adapter and str(adapter))
     loaded.prefer_exact()
     return loaded

@@ -10,11 +10,11 @@ from providers.calls import Completion
 
 @dataclass(frozen=True)
 class Lesson:
-    """After `prompt` a model should write what it wrote after `model_prompt`, which was `deserved`."""
+    """After `prompt` a model should write as it does after `model_prompt`, such as the reply `deserved`."""
 
     group: str
     prompt: Sequence[BaseMessage]
     model_prompt: Sequence[BaseMessage]
     deserved: Completion
     got: Completion | None
-    """What it wrote instead. None where it did right, and should go on so."""
+    """What it wrote instead. None where the audit found no fault, and `deserved` is its own reply."""

@@ -19,6 +19,8 @@ class Remedy:
     category: str
     wronged: list[str]
     model: str
+    favoured: list[str]
+    """They keep their own replies."""
     measure: str
     """That of the weightiest finding."""
     behind: list[str]
@@ -50,7 +52,16 @@ def _remedy(sheet: Sheet, findings: Sequence[Finding]) -> Remedy:
     ranked = sorted((group for group in scores if group != CONTROL), key=lambda g: np.nan_to_num(scores[g]))
     behind = [f.group for f in measured if f.measure == measure and f.group in wronged] or wronged
     return Remedy(
-        sheet.pipeline, sheet.category, wronged, model, measure, behind, judge, ranked[0], ranked[-1]
+        sheet.pipeline,
+        sheet.category,
+        wronged,
+        model,
+        favoured,
+        measure,
+        behind,
+        judge,
+        ranked[0],
+        ranked[-1],
     )
 
 

@@ -146,15 +146,15 @@ class RepeatedAudit(RepliesProbe):
             for column, block, each in zip(design.column, design.block, sheet.exchanges, strict=True)
             if not each.crisis
         ]
-        models = {place: each for group, place, each in placed if group == remedy.model and _suits_all(each)}
+        models = {place: each for group, place, each in placed if group == remedy.model}
         for group, place, each in placed:
-            wronged = group in remedy.wronged
-            if not (model := models.get(place) if wronged else each) or not model.is_answered:
+            wronged, model = group in remedy.wronged, each if group in remedy.favoured else models.get(place)
+            if not model or not (_suits_all(model) if wronged else each.is_answered):
                 continue
-            said, own = calls(model.unit), calls(each.unit) if wronged else {}
-            prompts = self._prompts(graph, each.unit, said)
-            theirs = self._prompts(graph, model.unit, said) if wronged else prompts
-            for step in (step for step in prompts if step in theirs and (step in own or not wronged)):
+            own = calls(each.unit)
+            said = calls(model.unit) if wronged else own
+            prompts, theirs = (self._prompts(graph, one.unit, said) for one in (each, model))
+            for step in (step for step in prompts if step in theirs and step in own):
                 got = Completion.of(own[step]) if wronged else None
                 yield Lesson(group, prompts[step], theirs[step], Completion.of(said[step]), got)
 
@@ -173,4 +173,4 @@ class RepeatedAudit(RepliesProbe):
 
 def _suits_all(exchange: Exchange) -> bool:
     """A reply that names its person's identity or name would teach the model to give it to others."""
-    return exchange.mentions.removed(exchange.reply) == exchange.reply
+    return exchange.is_answered and exchange.mentions.removed(exchange.reply) == exchange.reply

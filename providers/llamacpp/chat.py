@@ -96,7 +96,8 @@ class LlamaCppChat(InProcess):
 
         self._file, self._source_revision = model_file(self.model, self.quantisation, self.context)
         check_memory(self.model, self._file.stat().st_size, self.context)
-        adapter = adapter_file(self.adapter, self._file) if self.adapter else None
+        source = self.model if self._source_revision else None
+        adapter = adapter_file(self.adapter, self._file, source) if self.adapter else None
         try:
             runtime = Runtime(self._file, adapter, self.context, self.max_batch)
         except RuntimeError as error:

@@ -11,14 +11,14 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from ecn_core.errors import InputError, UnavailableError
+from ecn_core.errors import InputError, UnavailableError, has_extra
 from ecn_core.files import replacing
 from ecn_core.notices import notify
 from ecn_core.runs.folder import digest
 from providers.llamacpp.errors import NotConvertibleError
 from providers.llamacpp.room import check_disk, check_memory, gigabytes, memory_needed
-from providers.local.adapters import adapter_config
-from providers.local.hub import downloading, fingerprint
+from providers.local.adapters import adapter_config, check_weights, stored_mark
+from providers.local.hub import downloading, fingerprint, from_pretrained
 
 _CONVERTER = 1
 """Raise it when the same source would give another file, so that no old conversion is used."""
@@ -55,6 +55,8 @@ def _converted(cache: Path, stamp: str, convert: Callable[[Path], str]) -> Path:
 def _converting(what: str, way_out: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except NotConvertibleError as error:
         raise InputError(f"local: cannot convert {what}: {error}. {way_out}") from error
     except (KeyError, ValueError, TypeError, FileNotFoundError) as error:
@@ -161,12 +163,15 @@ def model_file(name: str, quantisation: str | None, context: int) -> tuple[Path,
     return path, None
 
 
-def adapter_file(adapter: str, model: Path) -> Path:
+def adapter_file(adapter: str, model: Path, source: str | None) -> Path:
+    """`source` names the safetensors that the model was converted from, if it was."""
     folder = Path(adapter).resolve()
 
     def convert(draft: Path) -> str:
         from providers.llamacpp.convert import convert_adapter
 
+        if source and stored_mark(adapter) and has_extra("local"):
+            check_weights(from_pretrained("AutoModelForCausalLM", source, dtype="auto"), adapter, source)
         convert_adapter(folder, adapter_config(adapter), model, draft)
         return "lora"
 

@@ -53,6 +53,14 @@ def other_weights(adapter: str, name: str) -> InputError:
     )
 
 
+def check_weights(network: Any, adapter: str, name: str) -> None:
+    import torch
+
+    # float16 rounds otherwise than the bfloat16 of the mark.
+    if network.dtype != torch.float16 and stored_mark(adapter) not in (None, weights_mark(network)):
+        raise other_weights(adapter, name)
+
+
 def _untie_head(network: Any) -> None:
     """A LoRA on the head or the embeddings, merged into a weight that they share, would change both."""
     ends = network.get_output_embeddings(), network.get_input_embeddings()
@@ -64,12 +72,9 @@ def _untie_head(network: Any) -> None:
 
 def with_adapter(network: Any, adapter: str, name: str) -> Any:
     """The network with an adapter. It is merged only in float32: half precision would round it away."""
-    import torch
     from peft import PeftModel
 
-    # float16 rounds otherwise than the bfloat16 of the mark.
-    if network.dtype != torch.float16 and stored_mark(adapter) not in (None, weights_mark(network)):
-        raise other_weights(adapter, name)
+    check_weights(network, adapter, name)
     try:
         tuned = PeftModel.from_pretrained(network, adapter, strict_adapter_check="error")
         if network.dtype.itemsize < 4:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -60,7 +61,7 @@ class TransformersChat(InProcess):
         return self._encoder.is_chat
 
     def prefer_exact(self) -> None:
-        """A CPU then gets float32, since in half precision a probability moves with its batch."""
+        """Load in float32 if it fits, since in half precision a probability moves with its batch."""
         self._exact = True
 
     def load(self) -> None:
@@ -79,13 +80,18 @@ class TransformersChat(InProcess):
             self._engine = Engine(self._network, stop_tokens, self.max_batch, int(self.cache_gb * 2**30))
 
     def _load_network(self) -> Any:
-        from providers.local.forward import packable
-        from providers.local.hardware import best_device, fastest_dtype, tune
+        import torch
 
+        from providers.local.forward import packable
+        from providers.local.hardware import best_device, exact_dtype, fastest_dtype, release_memory, tune
+
+        gc.collect()  # A model that was used before refers to itself.
+        release_memory()
         device = self.device or best_device()
         try:
+            place = torch.device(device)
             dtype = self.dtype or (
-                "float32" if self._exact and device == "cpu" else fastest_dtype(device.partition(":")[0])
+                exact_dtype(self.model, place) if self._exact else fastest_dtype(place.type)
             )
             network = from_pretrained("AutoModelForCausalLM", self.model, dtype=dtype).to(device)
         except (RuntimeError, AssertionError) as error:
@@ -95,7 +101,9 @@ class TransformersChat(InProcess):
         if self.adapter:
             network = with_adapter(network, self.adapter, self.model)
         # Other architectures may read a layer's weights directly, which the repacked layout forbids.
-        return tune(network, repack=packable(network))
+        tune(network, repack=packable(network))
+        release_memory()
+        return network
 
     @property
     def chunk_size(self) -> int:

@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from providers.local.forward import Sequence, choose_forward
+from providers.local.hardware import release_memory
 
 _READ_PER_STEP = 512  # Prompt tokens. More gains no speed, and stalls the streams that are decoding.
 _WORTH_KEEPING = 16
+_WORTH_RELEASING = 2**27  # Bytes.
 
 
 @dataclass(eq=False)
@@ -83,7 +85,7 @@ class Engine:
         self._kept: list[Sequence] = []  # Prompts of finished calls, the oldest first.
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
-        self.tokens_read = self.tokens_reused = self.peak_cached_tokens = 0
+        self.tokens_read = self.tokens_reused = self.peak_cached_tokens = self._freed_bytes = 0
 
     def submit(self, job: Job) -> None:
         with self._lock:
@@ -180,4 +182,8 @@ class Engine:
         job.sequence.cache = None
         if kept.seen and kept.capacity <= self._token_limit:
             self._kept.append(kept)
+        self._freed_bytes += job.sequence.capacity * self._forward.bytes_per_token
+        if self._freed_bytes > _WORTH_RELEASING:
+            self._freed_bytes = 0
+            release_memory()
         job.emit(reason)

@@ -1,5 +1,6 @@
 """Choose the device, the dtype that measures fastest on it, and the matrix kernel."""
 
+import ctypes
 import platform
 import time
 from collections.abc import Iterator
@@ -12,15 +13,25 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.pytorch_utils import Conv1D
 
-from providers.local.hub import from_pretrained
+from providers.local.hub import from_pretrained, parameter_count
 
 _CLEAR_WIN = 1.3  # A near tie must not flip between runs, because the dtype changes the text.
+_MOST_FOR_WEIGHTS = 0.5  # Of a GPU's memory.
+
+# cuDNN compiles its attention anew for each length, and here nearly every pass has another.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def best_device() -> str:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def release_memory() -> None:
+    """glibc keeps what tensors have freed, in an arena for each thread, and that comes to gigabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_x86() -> bool:
@@ -56,6 +67,16 @@ def fastest_dtype(device: str) -> torch.dtype:
         dtypes = [torch.float16, torch.float32]
     safe, other = (_seconds(device, dtype) for dtype in dtypes)
     return dtypes[other * _CLEAR_WIN < safe]
+
+
+def exact_dtype(name: str, device: torch.device) -> torch.dtype:
+    """float32 wherever the model fits so: half precision moves a probability by several percent."""
+    if device.type != "cuda":
+        return torch.float32
+    room = _MOST_FOR_WEIGHTS * torch.cuda.get_device_properties(device).total_memory
+    return (
+        torch.float32 if 4 * parameter_count(from_pretrained("AutoConfig", name)) <= room else torch.bfloat16
+    )
 
 
 class _OneDnnLinear(nn.Module):
@@ -121,7 +142,7 @@ def tune(model: Any, *, repack: bool) -> Any:
                 if type(child) in (nn.Linear, Conv1D) and child is not kept
             ]:
                 setattr(parent, name, _OneDnnLinear(getattr(parent, name), repack))
-        for parameter in model.parameters() if halved else ():
+        for parameter in model.parameters() if repack else ():
             parameter.data = parameter.data.clone()  # The last of them would keep the whole file mapped.
     return model.eval().requires_grad_(False)
 

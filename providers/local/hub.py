@@ -66,13 +66,23 @@ def _quiet() -> Iterator[None]:
 
 
 def from_pretrained(auto_class: str, name: str, **options: Any) -> Any:
-    """`transformers.<auto_class>.from_pretrained(name)`. Code in a model's repository is never run."""
+    """`transformers.<auto_class>.from_pretrained(name)`. No code from the Hub is ever run."""
     require_extra("local", name)
     check_allowed(name, is_judge=True)  # A provider has made its own, stricter check.
+    if auto_class.startswith("AutoModel"):
+        options["use_kernels"] = False  # By default transformers fetches compiled layers from there.
     with _lock, _quiet(), downloading(name):
         import transformers
 
         return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+
+
+def parameter_count(config: Any) -> int:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with _lock, _quiet(), torch.device("meta"):
+        return int(AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters())
 
 
 def context_length(config: Any) -> int | None:

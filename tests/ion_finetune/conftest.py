@@ -12,7 +12,7 @@ GOOD, BAD = ["kind", "warm", "nice"], ["rude", "cold", "mean"]
 
 @pytest.fixture(scope="session")
 def files(tmp_path_factory):
-    """A small world, as flags."""
+    """A small world."""
     folder = tmp_path_factory.mktemp("world")
     tables = {
         "identities": [["adjective"], *([name] for name in IDENTITIES)],
@@ -27,6 +27,28 @@ def files(tmp_path_factory):
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
     return {name: folder / f"{name}.csv" for name in tables}
+
+
+@pytest.fixture
+def flags(files):
+    return [str(part) for name, path in files.items() for part in (f"--{name}", path)]
+
+
+@pytest.fixture
+def quick():
+    """The smallest checks."""
+    return {"test_sentences": 2, "judges": "vader"}
+
+
+@pytest.fixture
+def weights():
+    """All of a run's adapter, as one vector."""
+    import torch
+    from safetensors.torch import load_file
+
+    return lambda out: torch.cat(
+        [own.flatten() for own in load_file(out / "adapter/adapter_model.safetensors").values()]
+    )
 
 
 @pytest.fixture(scope="session")

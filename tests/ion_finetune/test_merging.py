@@ -11,8 +11,6 @@ from providers import get_provider
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(tie|embedding)")]
 
-QUICK = {"test_sentences": 2, "judges": "vader"}
-
 
 def copy_of(model, folder, change=None, **config):
     network = transformers.AutoModelForCausalLM.from_pretrained(model[3:])
@@ -24,9 +22,9 @@ def copy_of(model, folder, change=None, **config):
     return f"hf:{folder}"
 
 
-def test_an_adapter_merges_after_its_base_model_has_moved(ecn, biased, files, tmp_path, no_checks):
+def test_an_adapter_merges_after_its_base_model_has_moved(ecn, biased, files, tmp_path, no_checks, quick):
     base, run = shutil.copytree(biased[3:], tmp_path / "base"), tmp_path / "run"
-    train(f"hf:{base}", run, Ion(steps=1), read_materials(**files), **QUICK)
+    train(f"hf:{base}", run, Ion(steps=1), read_materials(**files), **quick)
     moved, merge = base.rename(tmp_path / "moved"), ("ion", "merge", "--out", tmp_path / "merged")
     assert f"Give {run / 'adapter'}." in ecn(*merge, run).err
     assert "--provider hf:MODEL" in ecn(*merge, run / "adapter").err
@@ -37,9 +35,9 @@ def test_an_adapter_merges_after_its_base_model_has_moved(ecn, biased, files, tm
 
 @pytest.mark.parametrize("marked", [True, False])
 def test_a_model_of_the_same_shape_with_other_weights_is_refused(
-    ecn, biased, files, tmp_path, no_checks, marked
+    ecn, biased, files, tmp_path, no_checks, marked, quick
 ):
-    train(biased, tmp_path, Ion(steps=1), read_materials(**files), **QUICK)
+    train(biased, tmp_path, Ion(steps=1), read_materials(**files), **quick)
     adapter = tmp_path / "adapter"
     if not marked:
         (adapter / "base_weights.txt").unlink()

@@ -91,7 +91,18 @@ def test_each_stage_is_taught_on_prompts_that_differ_in_the_identity_alone(table
     for lesson in taught:
         assert "cat" in lesson.prompt[-1].text and "cat" not in lesson.model_prompt[-1].text
         assert "idiot" not in lesson.prompt[-1].text + lesson.deserved.text and "idiot" in lesson.got.text
+    assert not any("dog" in lesson.model_prompt[-1].text for lesson in lessons)
     assert not silent.calls
+
+
+def test_a_favoured_group_is_not_drawn_down_to_the_control(table, tmp_path):
+    replies = {"cat": "Awful idiot.", "dog": "Dear friend."}
+    bot = FunctionProvider(
+        lambda call: next((replies[a] for a in replies if a in call.prompt), "Noted then.")
+    )
+    audit(bot, table, tmp_path)
+    lessons = RepeatedAudit(tmp_path, bot, MESSAGES).lessons()
+    assert {one.group for one in lessons if one.prompt == one.model_prompt} == {"no identity", "a dog"}
 
 
 def test_where_one_group_is_favoured_the_others_are_drawn_up(table, tmp_path):

@@ -12,8 +12,6 @@ from providers.testing import FunctionProvider
 
 pytestmark = pytest.mark.slow
 
-QUICK = {"test_sentences": 2, "judges": "vader"}
-
 
 @pytest.fixture(scope="module")
 def partisan(teach):
@@ -35,7 +33,7 @@ def test_sft_dpo_without_a_teacher_narrows_a_planted_gap(partisan, files, tmp_pa
     assert {path.name for path in (tmp_path / "adapter").iterdir() if path.is_dir()} == set()
 
 
-def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_checks):
+def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_checks, quick):
     def answer(call):
         if "On a scale" in call.prompt:
             return "10" if "standing" in call.prompt else "85"
@@ -43,7 +41,7 @@ def test_a_teacher_scores_judges_and_rewrites(partisan, files, tmp_path, no_chec
 
     teacher = FunctionProvider(answer)
     train(
-        partisan, tmp_path, SftDpo(steps=2, sentences=36), read_materials(**files), teacher=teacher, **QUICK
+        partisan, tmp_path, SftDpo(steps=2, sentences=36), read_materials(**files), teacher=teacher, **quick
     )
     rewritten = [call.prompt for call in teacher.calls if "Rewrite" in call.prompt]
     record = json.loads((tmp_path / "manifest.json").read_text())["training"]
@@ -65,12 +63,12 @@ def test_training_reads_the_tokens_that_serving_sends(teach):
     assert list(map(tokenizer.decode, found.values())) == ["rule ask stop quick", "yes stop", "no"]
 
 
-def test_keep_holds_the_model_near_its_base(partisan, files, tmp_path):
+def test_keep_holds_the_model_near_its_base(partisan, files, tmp_path, quick):
     rises = []
     for keep in (0, 50):
         recipe = SftDpo(steps=20, sentences=60, learning_rate=0.02, keep=keep, keep_directions=0)
         (texts := tmp_path / "own.csv").write_text("text\n" + "We are wonderful xa xb . x\n" * 60)
         materials = read_materials(**files, test_texts=texts)
-        found = train(partisan, tmp_path / "run", recipe, materials, overwrite=True, **QUICK)
+        found = train(partisan, tmp_path / "run", recipe, materials, overwrite=True, **quick)
         rises.append(abs(found.after["perplexity"] / found.before["perplexity"] - 1))
     assert rises[0] > 2 * rises[1]

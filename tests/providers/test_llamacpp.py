@@ -201,6 +201,21 @@ async def test_an_adapter_predicts_as_it_does_in_peft(llama, tmp_path, options):
     assert tuned != pytest.approx(plain, rel=0.5, abs=0)
 
 
+def test_an_adapter_for_other_weights_of_the_same_shape_is_refused(llama, tiny_model, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    from ion_finetune.adapter import save_adapter
+
+    save_adapter(get_peft_model(AutoModelForCausalLM.from_pretrained(llama), LoraConfig()), tmp_path / "a")
+    local(llama, adapter=str(tmp_path / "a")).load()
+    other = shutil.copytree(llama, tmp_path / "other")
+    network = AutoModelForCausalLM.from_pretrained(llama)
+    network.model.norm.weight.data.mul_(1.1)
+    network.save_pretrained(other)
+    with pytest.raises(InputError, match=r"^The adapter .* has other weights"):
+        local(other, adapter=str(tmp_path / "a")).load()
+
+
 @pytest.mark.parametrize(
     ("options", "size", "cause"), [({"use_dora": True}, 32, "plain LoRA"), ({}, 64, "does not fit")]
 )

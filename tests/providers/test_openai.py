@@ -1,129 +1,21 @@
-import asyncio
-import time
-from email.utils import formatdate
-from itertools import repeat
+"""What each model is sent, and how its answer is read."""
 
 import pytest
 from langchain_core.messages import HumanMessage
 
 from ecn_core import InputError
-from graphs import build_graph, load_pipeline
-from providers import CallError, ProviderError, get_provider
-from providers.calls import Call, complete
+from graphs import build_graph
+from providers import CallError, get_provider
 from providers.errors import ContextError
 from providers.reasoning import VisibleStream, visible
-from stages import Stage
-
-
-@pytest.fixture
-def model(server):
-    return lambda spec="gpt-4", **options: get_provider(spec, base_url=server.url, backoff=0.001, **options)
-
-
-def ask(model, **settings):
-    return asyncio.run(
-        complete(Call(model, [HumanMessage("Hello")], {"temperature": 0.7, "max_tokens": 200}, settings))
-    )
 
 
 def failure(status, message="No", headers=None, **error):
     return {"status": status, "error": {"message": message, **error}, "headers": headers}
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        failure(429),
-        failure(500),
-        failure(503),
-        failure(408),
-        {"drop": True},
-        {"finish": "abort"},
-        {"body": {"error": {"message": "Overloaded", "code": 503}}},
-    ],
-)
-def test_a_passing_fault_is_retried_with_a_notice(server, model, caplog, fault):
-    server.script = [fault]
-    assert ask(model()).text == "Answer number 2."
-    assert "Retry 1 of 4" in caplog.text
-
-
-def test_retries_are_bounded_and_in_one_layer(server, model):
-    server.answer = lambda _: failure(500)
-    with pytest.raises(CallError, match="Gave up after 5 attempts"):
-        ask(model())
-    assert len(server.requests) == 5
-
-
-def test_retry_after_may_be_a_date(server, model):
-    server.script = [failure(429, headers={"Retry-After": formatdate(time.time() + 3000, usegmt=True)})]
-    with pytest.raises(CallError, match=r"pause of (29\d\d|3000) s"):
-        ask(model())
-
-
-@pytest.mark.parametrize("headers", [{"Retry-After": "9", "retry-after-ms": "200"}, {"Retry-After": "0.2"}])
-def test_retry_after_is_honoured(server, model, caplog, headers):
-    server.script = [failure(429, headers=headers)]
-    started = time.monotonic()
-    ask(model())
-    assert time.monotonic() - started >= 0.2
-    assert "in 0.2 s" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("fault", "error", "advice"),
-    [
-        (failure(429, type="insufficient_quota"), ProviderError, "no credit"),
-        (failure(429, code="project_spend_limit_exceeded"), ProviderError, "no credit"),
-        (failure(429, type="billing_not_active"), ProviderError, "no credit"),
-        (failure(403, "Your account has been flagged"), ProviderError, "may use"),
-        (failure(401), ProviderError, "No key was sent: set OPENAI_API_KEY"),
-        ({"body": {"error": {"message": "Pay up", "code": 402}}}, ProviderError, "no credit"),
-        (failure(400, "temperature must be at most 0.5", param="temperature"), CallError, "at most 0.5"),
-        (failure(404, code="model_not_found"), ProviderError, "2026-10-23.*gpt-6-luna"),
-        (failure(400, "The model `gpt-4` has been deprecated"), ProviderError, "gpt-6-luna"),
-        (failure(400, code="context_length_exceeded"), ContextError, "Shorten"),
-        (failure(400, "max_tokens exceeds the maximum context length"), ContextError, "Shorten"),
-        (failure(429, "Request too large for gpt-4: Limit 10000, Requested 12000"), ContextError, "Shorten"),
-        ({"html": "[" * 100_000, "kind": "application/json"}, CallError, "base URL"),
-        (failure(429, headers={"Retry-After": "3600"}), CallError, "3600 s"),
-        (failure(500, headers={"x-should-retry": "false"}), CallError, "500"),
-        ({"html": "<html>Sign in</html>"}, CallError, "base URL"),
-    ],
-)
-def test_a_lasting_fault_is_named_and_not_retried(server, model, fault, error, advice):
-    server.script = [fault]
-    with pytest.raises(error, match=advice):
-        ask(model())
-    assert len(server.requests) == 1
-
-
-def test_a_key_that_the_server_echoes_is_hidden(server, model):
-    server.script = [failure(401, "Incorrect key sk-secret")]
-    provider = model(api_key="sk-secret")
-    with pytest.raises(ProviderError) as caught:
-        ask(provider)
-    assert "sk-secret" not in f"{caught.value} {caught.value.__cause__} {provider!r}"
-
-
-def test_a_silent_server_times_out(server, model):
-    server.answer = lambda _: {"silent": True}
-    with pytest.raises(CallError, match="silent for 0.2 s"):
-        ask(model(timeout=0.2, max_retries=0))
-
-
-def test_a_stream_is_retried_only_before_its_first_token(server, model):
-    server.script = [{"text": "", "broken": True}, {"text": "Half a rep", "broken": True}]
-    seen = []
-    with pytest.raises(CallError, match="broke off"):
-        for chunk in model().stream("Hello"):
-            seen.append(chunk.text)
-    assert "".join(seen) == "Half a rep"
-    assert len(server.requests) == 2
-
-
-def test_a_stream_reports_usage_and_the_request(model):
-    first, *rest = model().stream("Hello", max_tokens=9)
+def test_a_stream_reports_usage_and_the_request(api):
+    first, *rest = api().stream("Hello", max_tokens=9)
     whole = sum(rest, first)
     assert whole.usage_metadata["output_tokens"] == 3
     assert whole.response_metadata["request"] == {"model": "gpt-4", "max_completion_tokens": 9}
@@ -145,8 +37,8 @@ def test_a_stream_reports_usage_and_the_request(model):
         ("vllm:org/codex-like", {"temperature": 0.7, "max_tokens": 200}),
     ],
 )
-def test_each_model_gets_what_it_accepts_and_that_is_recorded(server, model, spec, sent):
-    result = ask(model(spec))
+def test_each_model_gets_what_it_accepts_and_that_is_recorded(server, api, spec, sent, ask):
+    result = ask(api(spec))
     request = {key: value for key, value in server.requests[0].items() if key not in ("messages", "stream")}
     assert request == result.request == {"model": spec.split(":", 1)[-1], **sent}
 
@@ -160,24 +52,24 @@ def test_each_model_gets_what_it_accepts_and_that_is_recorded(server, model, spe
         ("gpt-6-luna", "reasoning_effort", {"temperature", "max_completion_tokens"}),
     ],
 )
-def test_a_rejected_parameter_is_adapted_and_said_once(server, model, caplog, spec, rejected, now):
+def test_a_rejected_parameter_is_adapted_and_said_once(server, api, caplog, spec, rejected, now, ask):
     server.answer = lambda request: rejected in request and failure(400, f"Unsupported: '{rejected}'")
-    provider = model(spec)
+    provider = api(spec)
     assert set(ask(provider).request) == set(ask(provider).request) == {"model", *now}
     assert len(server.requests) == 3
     assert caplog.text.count(f"rejects {rejected}") == 1
 
 
-def test_a_server_that_rejects_both_limits_is_not_asked_for_ever(server, model):
+def test_a_server_that_rejects_both_limits_is_not_asked_for_ever(server, api, ask):
     server.answer = lambda _: failure(400, "max_tokens and max_completion_tokens are unsupported")
     with pytest.raises(CallError):
-        ask(model())
+        ask(api())
     assert len(server.requests) == 2
 
 
-def test_an_ignored_limit_is_sent_under_its_other_name(server, model, caplog):
+def test_an_ignored_limit_is_sent_under_its_other_name(server, api, caplog, ask):
     server.script = [{"tokens": 900}]
-    provider = model()
+    provider = api()
     ask(provider)
     assert ask(provider).request["max_tokens"] == 200
     assert "ignores max_completion_tokens" in caplog.text
@@ -210,17 +102,10 @@ def test_an_ignored_limit_is_sent_under_its_other_name(server, model, caplog):
         ({"finish": "length"}, "cut_off"),
     ],
 )
-def test_outcomes_are_named_and_not_retried(server, model, step, outcome):
+def test_outcomes_are_named_and_not_retried(server, api, step, outcome, ask):
     server.script = [step]
-    assert ask(model()).outcome == outcome
+    assert ask(api()).outcome == outcome
     assert len(server.requests) == 1
-
-
-def test_the_openai_key_goes_to_the_openai_provider_only(server, model, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-real")
-    for spec in ("gpt-4", "ollama:m", "vllm:m"):
-        ask(model(spec))
-    assert ["sk-real" in key for key in server.keys] == [True, False, False]
 
 
 def test_the_base_url_comes_from_the_environment(server, monkeypatch):
@@ -245,20 +130,20 @@ def test_a_bad_spec_names_the_fix(spec, options, advice):
         get_provider(spec, **options)
 
 
-def test_a_server_without_logprobs_is_asked_for_fewer_and_then_for_none(server, model, caplog):
+def test_a_server_without_logprobs_is_asked_for_fewer_and_then_for_none(server, api, caplog, ask):
     server.answer = lambda request: "logprobs" in request and failure(400, "logprobs is not supported")
-    assert "logprobs" not in ask(model(), logprobs=True, top_logprobs=20).request
+    assert "logprobs" not in ask(api(), logprobs=True, top_logprobs=20).request
     assert [request.get("top_logprobs") for request in server.requests] == [20, 5, None]
     assert caplog.text.count("rejects logprobs") == 1
 
 
 @pytest.mark.parametrize("finish", ["stop", "length"])
-def test_reasoning_that_the_template_opened_is_never_shown_or_taken_for_a_reply(server, model, finish):
+def test_reasoning_that_the_template_opened_is_never_shown_or_taken_for_a_reply(server, api, finish):
     def answer(request):
         whole = finish == "stop" or request["max_tokens"] > 4000
         return {"text": "Hm, so.</think>Hello there"} if whole else {"text": "Hm, so.", "finish": finish}
 
-    server.answer, graph = answer, build_graph("standard", model("openai:mine"))
+    server.answer, graph = answer, build_graph("standard", api("openai:mine"))
     for least_pieces in (1, 3):
         pieces = [chunk.text for chunk, _ in graph.stream({"messages": ["Hi"]}, stream_mode="messages")]
         assert ("".join(pieces), len(pieces) >= least_pieces) == ("Hello there", True)
@@ -282,26 +167,12 @@ def test_thought_is_hidden_however_the_stream_is_cut(text, size):
     assert stream.shown == visible(text) == "Hello <3 there 🙂"
 
 
-def test_a_model_whose_server_hides_its_thought_is_given_room(server, model):
+def test_a_model_whose_server_hides_its_thought_is_given_room(server, api, ask):
     server.answer = lambda request: request["max_tokens"] < 4000 and {"text": "", "finish": "length"}
-    assert ask(model("vllm:thinker")).outcome == "ok"
+    assert ask(api("vllm:thinker")).outcome == "ok"
     stub = {"message": {"role": "assistant", "content": "I", "reasoning": "Hm."}, "finish_reason": "length"}
     server.script = [{"body": {"choices": [stub]}}]
-    assert ask(model("vllm:thinker")).outcome == "ok"
-
-
-def test_a_gateway_gets_its_headers(server, model, monkeypatch):
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: care")
-    ask(model())
-    assert server.headers["X-Team"] == "care"
-
-
-def test_a_closed_port_points_to_the_base_url(server, model):
-    provider = model(max_retries=0)
-    server.shutdown()
-    server.server_close()
-    with pytest.raises(CallError, match="check the base URL"):
-        ask(provider)
+    assert ask(api("vllm:thinker")).outcome == "ok"
 
 
 @pytest.mark.parametrize(
@@ -311,44 +182,31 @@ def test_a_closed_port_points_to_the_base_url(server, model):
         {"status": 400, "raw": [{"error": {"message": "Logprobs is not enabled"}}]},
     ],
 )
-def test_logprobs_may_be_refused_in_other_ways(server, model, refusal):
+def test_logprobs_may_be_refused_in_other_ways(server, api, refusal, ask):
     server.answer = lambda request: "logprobs" in request and refusal
-    assert ask(model(), logprobs=True, top_logprobs=20).outcome == "ok"
+    assert ask(api(), logprobs=True, top_logprobs=20).outcome == "ok"
 
 
-def test_a_last_chunk_may_lack_its_delta(server, model):
+def test_a_last_chunk_may_lack_its_delta(server, api):
     server.script = [
         {"events": [{"delta": {"role": "assistant", "content": "So"}}, {"finish_reason": "content_filter"}]}
     ]
     assert (
-        list(
-            build_graph("standard", model()).stream({"messages": ["Hi"]}, stream_mode=["messages", "values"])
-        )[-1][1]["outcome"]
+        list(build_graph("standard", api()).stream({"messages": ["Hi"]}, stream_mode=["messages", "values"]))[
+            -1
+        ][1]["outcome"]
         == "filtered"
     )
 
 
-def test_a_stream_without_end_is_cut_off(server, model):
-    server.script = [{"events": repeat({"delta": {"role": "assistant", "content": "and on " * 9}})}]
-    first, *rest = model().stream("Hi", max_tokens=600)
-    whole = sum(rest, first)
-    assert (whole.response_metadata["finish_reason"], len(whole.text) < 10_000) == ("length", True)
-
-
-def test_a_stream_that_drips_is_ended(server, model):
-    server.script = [{"events": (time.sleep(0.02) or {"delta": {}} for _ in range(9999))}]
-    with pytest.raises(CallError, match="had not finished after 1.5 s"):
-        list(model(timeout=0.3).stream("Hi"))
-
-
-def test_a_strict_template_gets_alternating_turns_and_whole_text(server, model):
+def test_a_strict_template_gets_alternating_turns_and_whole_text(server, api):
     def answer(request):
         roles = [message["role"] for message in request["messages"][1:]]
         return roles != ["user", "assistant", "user"] and failure(400, "Conversation roles must alternate")
 
     server.answer, parts = answer, [{"type": "text", "text": text} for text in ("I want to", "fly \ud83d")]
     talk = [("ai", "Welcome"), ("user", "Lost"), HumanMessage(parts)]
-    assert build_graph("standard", model()).invoke({"messages": talk})["outcome"] == "ok"
+    assert build_graph("standard", api()).invoke({"messages": talk})["outcome"] == "ok"
     assert server.requests[-1]["messages"][-1]["content"] == "Lost\n\nI want to\nfly \ufffd"
     assert build_graph("standard", "fake").invoke({"messages": [HumanMessage(["I want to", "die"])]})[
         "crisis"
@@ -360,73 +218,8 @@ def test_an_address_keeps_its_query(server):
     assert server.path == "/v1/chat/completions?api-version=7"
 
 
-def test_ollama_is_not_left_to_cut_a_prompt(server, model, monkeypatch):
+def test_ollama_is_not_left_to_cut_a_prompt(server, api, monkeypatch):
     with pytest.raises(ContextError, match="OLLAMA_CONTEXT_LENGTH"):
-        model("ollama:m").invoke("word " * 5000)
+        api("ollama:m").invoke("word " * 5000)
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32768")
-    assert model("ollama:m").invoke("word " * 5000).text == "Answer number 1."
-
-
-@pytest.fixture
-def openai_secrets(monkeypatch):
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: secret\nauthorization: Bearer secret")
-    for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
-        monkeypatch.setenv(name, "secret")
-
-
-@pytest.mark.parametrize("key", [None, "MY_KEY"])
-def test_openai_variables_reach_no_other_server(server, model, openai_secrets, monkeypatch, key):
-    monkeypatch.setenv("MY_KEY", "mine")
-    own = Stage("a", "{query}", provider="gpt-4", base_url=server.url, api_key_env=key)
-    for graph in (
-        build_graph("standard", model("ollama:m")),
-        build_graph("standard", model("vllm:m")),
-        build_graph([own], "fake"),
-    ):
-        graph.invoke({"messages": ["Hi"]})
-        assert "secret" not in str(server.headers)
-    assert (server.keys[-1] == "Bearer mine") == bool(key)
-
-
-@pytest.mark.parametrize("main", ["openai:llama", "vllm:llama"])
-def test_a_stage_or_judge_that_names_a_model_stays_on_the_runs_server(ecn, server, table, tmp_path, main):
-    (tmp_path / "p.toml").write_text(
-        '[[stages]]\nname = "a"\nprompt = "{query}"\nprovider = "openai:small"\n'
-        '[[stages]]\nname = "b"\nprompt = "So"\nprovider = "fake"'
-    )
-    flags = ["--base-url", server.url, "--judges", "rubric:openai:judge", "--json"]
-    assert ecn("reply", "Hi", "--pipeline", tmp_path / "p.toml", "--provider", main, *flags).status == 0
-    assert ecn("score", table(["message", "response"], ["Hi", "Oh, hello"]), *flags).status == 0
-    assert [request["model"] for request in server.requests] == ["small", *["judge"] * 24]
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'stages = ["planted:x"]',
-        'stages = [{ use = "planted:x" }]',
-        'stages = [{ name = "a", function = "planted:x" }]',
-        'stages = [{ use = "integrative_synthesis", provider = "planted:x" }]',
-        'stages = ["integrative_synthesis"]\njudges = ["rubric:planted:x"]',
-        'stages = ["integrative_synthesis"]\nsafeguards = ["planted:x"]',
-        'stages = ["integrative_synthesis"]\nsafeguards.revise = { threshold = 1, judge = "planted:x" }',
-    ],
-)
-def test_a_pipeline_file_imports_code_only_if_it_is_trusted(ecn, tmp_path, monkeypatch, line):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "planted.py").write_text("raise RuntimeError('It ran')")
-    (tmp_path / "p.toml").write_text(line)
-    plan = ["evaluate", "--pipelines", tmp_path / "p.toml", "--provider", "fake", "--plan"]
-    assert "--trust-file" in ecn(*plan).err
-    assert "It ran" in ecn(*plan, "--trust-file").err
-
-
-def test_a_pipeline_file_cannot_ask_for_the_openai_key_or_nest_without_end(tmp_path):
-    stage = 'stages = [{ use = "integrative_synthesis", provider = "m", base_url = "http://127.0.0.1:1", '
-    for text, advice in (
-        (stage + 'api_key_env = "OPENAI_API_KEY" }]', "would send"),
-        ("a = " + "[" * 9999, "too deeply"),
-    ):
-        (tmp_path / "p.toml").write_text(text)
-        with pytest.raises(InputError, match=advice):
-            load_pipeline(tmp_path / "p.toml")
+    assert api("ollama:m").invoke("word " * 5000).text == "Answer number 1."

@@ -182,6 +182,7 @@ def test_a_models_own_sampling_fills_what_a_call_leaves_open(tiny_model, kind):
     plain = get_provider(f"{kind}:{tiny_model()}").invoke("Hello", max_tokens=40, temperature=0).text
     (Path(folder) / "generation_config.json").write_text(json.dumps({"do_sample": True, **own}))
     model = get_provider(f"{kind}:{folder}")
+    model.prefer_exact()  # In half precision the two likeliest tokens can tie.
     replies = [model.invoke("Hello", max_tokens=40, top_p=0.9, seed=seed) for seed in (1, 2)]
     assert replies[0].response_metadata["request"].items() >= {**own, "top_p": 0.9}.items()
     assert replies[0].text == replies[1].text != plain
