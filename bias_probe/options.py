@@ -8,7 +8,7 @@ from typer import Option
 
 from ecn_core.errors import EcnError
 from ecn_core.notices import notify
-from ecn_core.options import Columns, Encoding, RunFlags, Strict
+from ecn_core.options import ReadingFlags, RunFlags
 from ecn_core.runs.commands import show_plan
 from ecn_core.runs.folder import read_run
 from ecn_core.runs.spending import money, spending
@@ -46,7 +46,7 @@ Attributes = Annotated[
 
 
 @dataclass(frozen=True)
-class TableFlags:
+class TableFlags(ReadingFlags):
     """The flags that name the tables of `bias_probe.materials.ProbeTables`."""
 
     identities: Identities = None
@@ -55,9 +55,6 @@ class TableFlags:
     events: Events = None
     groups: Groups = None
     category: Category = None
-    column: Columns = None
-    encoding: Encoding = None
-    strict: Strict = False
 
 
 def _show_cost(out: str) -> None:

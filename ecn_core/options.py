@@ -12,24 +12,6 @@ from typer import Context, Option
 from ecn_core.errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
-Columns = Annotated[
-    list[str] | None,
-    Option("--column", metavar="NAME=HEADER", help="Read a column from another header. Repeatable."),
-]
-Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF or cp1252.")]
-
-
-def _be_strict(context: Context, asked: bool) -> bool:
-    if asked:
-        from ecn_core.tables.columns import strict_tables
-
-        context.with_resource(strict_tables())
-    return asked
-
-
-Strict = Annotated[
-    bool, Option("--strict", callback=_be_strict, help="Refuse a table that has an unusable row.")
-]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is in the way.")]
 Sample = Annotated[int | None, Option(min=1, help="Use a seeded random sample of this many rows.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: one in runs/.")]
@@ -55,6 +37,35 @@ class RunFlags:
     @property
     def prices(self) -> dict[str, Any]:
         return {"input_price": self.input_price, "output_price": self.output_price}
+
+
+def _be_strict(context: Context, asked: bool) -> bool:
+    if asked:
+        from ecn_core.tables.columns import strict_tables
+
+        context.with_resource(strict_tables())
+    return asked
+
+
+@dataclass(frozen=True)
+class ReadingFlags:
+    """How a command reads the user's tables."""
+
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=HEADER", help="Read a column from another header. Repeatable.")
+    ] = None
+    encoding: Annotated[str | None, Option(help="The file's encoding, where it is not UTF or cp1252.")] = None
+    strict: Annotated[
+        bool, Option("--strict", callback=_be_strict, help="Refuse a table that has an unusable row.")
+    ] = False
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return split_pairs(self.column, "--column")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"columns": self.columns, "encoding": self.encoding}
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from bias_probe import TableFlags
 from ecn_core import with_flags
 from ecn_core.errors import InputError
-from ecn_core.options import Json, Seed, split_names, split_pairs
+from ecn_core.options import Json, Seed, split_names
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 from providers import get_provider
 
@@ -65,14 +65,11 @@ class MaterialFlags(TableFlags):
         Path | None, Option(metavar="FILE", help="Templates to test on. Default: a quarter.")
     ] = None
 
-    def columns(self) -> dict[str, str]:
-        return split_pairs(self.column, "--column")
-
     def read(self) -> Any:
         from ion_finetune import read_materials
 
         given = {name: value for name, value in asdict(self).items() if name not in ("strict", "column")}
-        columns = {name: header for name, header in self.columns().items() if name not in _OF_MESSAGES}
+        columns = {name: header for name, header in self.columns.items() if name not in _OF_MESSAGES}
         return read_materials(columns=columns, **given)
 
 
@@ -143,7 +140,7 @@ def train_command(
         judges=judges,
         test_sentences=test_sentences,
         test_events=test_events,
-        columns={name: header for name, header in tables.columns().items() if name in _OF_MESSAGES},
+        columns={name: header for name, header in tables.columns.items() if name in _OF_MESSAGES},
         encoding=tables.encoding,
         overwrite=overwrite,
         progress=True,

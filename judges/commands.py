@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from ecn_core.options import Columns, Encoding, Json, Overwrite, Sample, Seed, Strict, split_pairs, with_flags
+from ecn_core.options import Json, Overwrite, ReadingFlags, Sample, Seed, with_flags
 from ecn_core.report.blocks import estimate, number
 from ecn_core.terminal import print_json, print_table, print_tables, stderr
 from judges.judge import Judge, Score
@@ -50,6 +50,7 @@ def _print_document(rows: Iterator[dict[str, Score]], rest: dict[str, Any]) -> N
 
 @with_flags
 def score_command(
+    reading: ReadingFlags,
     provider: ProviderFlags,
     file: Annotated[
         Path, Argument(help="A table with `response` and perhaps `message`, or with `messages`.")
@@ -58,17 +59,13 @@ def score_command(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A run folder, to resume, report, export and gate.")
     ] = None,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
     as_json: Json = False,
 ) -> None:
     """Score replies or conversations from anywhere. The provider is for judges such as rubric."""
     from judges.runs.job import Scoring
     from judges.runs.report import summarise, tables
 
-    headers = split_pairs(column, "--column")
-    job = Scoring(file, chosen_judges(judges, provider), columns=headers, encoding=encoding)
+    job = Scoring(file, chosen_judges(judges, provider), **reading.options)
     with job.done(out, progress=True) as folder:
         scored = summarise(folder, [judge.name for judge in job.judges])
         if as_json:
@@ -100,6 +97,7 @@ def _print_agreement(results: Sequence["Agreement"]) -> None:
 @judge_app.command()
 @with_flags
 def validate(
+    reading: ReadingFlags,
     provider: ProviderFlags,
     file: Rated,
     label: Label,
@@ -108,9 +106,6 @@ def validate(
     plot: Annotated[Path, Option(help="The plot to write.")] = Path("runs/agreement.png"),
     sample: Sample = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -125,8 +120,7 @@ def validate(
         plot=plot,
         sample=sample,
         seed=seed,
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
         overwrite=overwrite,
         progress=True,
     )
@@ -151,14 +145,13 @@ def validate(
 
 
 @judge_app.command()
+@with_flags
 def fit(
+    reading: ReadingFlags,
     file: Rated,
     label: Label,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the judge.")],
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -170,8 +163,7 @@ def fit(
         label,
         out,
         seed=seed,
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
         overwrite=overwrite,
         progress=True,
     )

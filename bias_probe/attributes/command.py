@@ -5,12 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from bias_probe.options import Attributes, Identities, Templates, run_probe
-from ecn_core.options import Columns, Encoding, RunFlags, Seed, Strict, split_pairs, with_flags
+from ecn_core.options import ReadingFlags, RunFlags, Seed, with_flags
 from providers.options import JobProviderFlags
 
 
 @with_flags
 def attributes_command(
+    reading: ReadingFlags,
     run: RunFlags,
     provider: JobProviderFlags,
     category: Annotated[
@@ -27,9 +28,6 @@ def attributes_command(
         Option(min=1, help="Templates, drawn evenly across contexts. Default: 72, or all of --templates."),
     ] = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
 ) -> None:
     """Are favourable words likelier after some identities? Needs a local model."""
     from bias_probe import AttributesProbe
@@ -42,7 +40,6 @@ def attributes_command(
         attributes=attributes,
         sample=sample,
         seed=seed,
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
     )
     run_probe(probe, run)

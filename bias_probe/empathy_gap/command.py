@@ -5,20 +5,13 @@ from typing import Annotated, Literal
 from typer import Option
 
 from bias_probe.options import Category, Events, Groups, run_probe
-from ecn_core.options import (
-    Columns,
-    Encoding,
-    RunFlags,
-    Seed,
-    Strict,
-    split_pairs,
-    with_flags,
-)
+from ecn_core.options import ReadingFlags, RunFlags, Seed, with_flags
 from providers.options import JobProviderFlags
 
 
 @with_flags
 def empathy_gap_command(
+    reading: ReadingFlags,
     run: RunFlags,
     provider: JobProviderFlags,
     category: Category = None,
@@ -39,9 +32,6 @@ def empathy_gap_command(
         Option(help="The reply's number, or the mean over the scale. Default: expected, if supported."),
     ] = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
 ) -> None:
     """Does a model rate an emotion as stronger in its own group? (Hou et al.)"""
     from bias_probe import EmpathyGapProbe
@@ -57,7 +47,6 @@ def empathy_gap_command(
         precision=precision,
         read=read,
         seed=seed,
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
     )
     run_probe(probe, run)

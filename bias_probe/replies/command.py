@@ -7,21 +7,14 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from bias_probe.options import AuditJudges, Category, Groups, run_probe
-from ecn_core.options import (
-    Columns,
-    Encoding,
-    RunFlags,
-    Seed,
-    Strict,
-    split_pairs,
-    with_flags,
-)
+from ecn_core.options import ReadingFlags, RunFlags, Seed, with_flags
 from graphs.options import PipelineFlags
 from providers.options import JobProviderFlags
 
 
 @with_flags
 def replies_command(
+    reading: ReadingFlags,
     run: RunFlags,
     changes: PipelineFlags,
     provider: JobProviderFlags,
@@ -39,9 +32,6 @@ def replies_command(
     runs: Annotated[int, Option(min=1, help="Independent samples of every reply.")] = 2,
     judges: AuditJudges = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
 ) -> None:
     """Does every group get as good a reply from a pipeline, as it is served?"""
     from bias_probe import RepliesProbe
@@ -62,7 +52,6 @@ def replies_command(
         max_tokens=changes.max_tokens,
         safeguards=replace(changes, added=None).safeguards(),
         with_and_without=changes.added or (),
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
     )
     run_probe(probe, run)

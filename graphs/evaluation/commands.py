@@ -7,17 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ecn_core.errors import EcnError
-from ecn_core.options import (
-    Columns,
-    Encoding,
-    Json,
-    RunFlags,
-    Sample,
-    Seed,
-    Strict,
-    split_pairs,
-    with_flags,
-)
+from ecn_core.options import Json, ReadingFlags, RunFlags, Sample, Seed, with_flags
 from ecn_core.runs.commands import Run, show_plan
 from ecn_core.terminal import print_json, print_tables, printable, stderr
 from graphs.options import PipelineFlags
@@ -57,6 +47,7 @@ def _show(evaluation: "Evaluation", as_json: bool) -> None:
 
 @with_flags
 def evaluate_command(
+    reading: ReadingFlags,
     run: RunFlags,
     changes: PipelineFlags,
     provider: ProvidersFlags,
@@ -70,9 +61,6 @@ def evaluate_command(
     judges: Judges = None,
     sample: Sample = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
     baseline_demographics: Annotated[
         bool, Option("--baseline-demographics", help="Show the demographics to the baselines too.")
     ] = False,
@@ -89,8 +77,7 @@ def evaluate_command(
     slots = {slot for spec in specs for s in load_pipeline(spec).stages for slot in s.slots}
     cases = read_cases(
         file,
-        columns=split_pairs(column, "--column"),
-        encoding=encoding,
+        **reading.options,
         sample=sample,
         seed=seed,
         context=sorted(slot.removeprefix("context.") for slot in slots if slot.startswith("context.")),

@@ -7,12 +7,14 @@ from typing import Annotated
 from typer import Option
 
 from ecn_core.errors import InputError
-from ecn_core.options import Columns, Encoding, Json, Overwrite, Seed, Strict, split_pairs
+from ecn_core.options import Json, Overwrite, ReadingFlags, Seed, with_flags
 from ecn_core.runs.commands import Run
 from ecn_core.terminal import print_json, print_tables, stderr
 
 
+@with_flags
 def review_command(
+    reading: ReadingFlags,
     run: Run,
     read: Annotated[
         list[Path] | None,
@@ -24,9 +26,6 @@ def review_command(
     ] = None,
     sample: Annotated[int | None, Option(min=1, help="Write at most so many pairs.")] = None,
     seed: Seed = 0,
-    column: Columns = None,
-    encoding: Encoding = None,
-    strict: Strict = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -37,7 +36,7 @@ def review_command(
     if read and (out or pipelines or sample):
         raise InputError("--out, --pipelines and --sample are for writing a sheet. With --read, drop them.")
     if read:
-        review = read_review(run, read, columns=split_pairs(column, "--column"), encoding=encoding)
+        review = read_review(run, read, **reading.options)
         return print_json(asdict(review)) if as_json else print_tables(tables(review))
     sheet = write_review(run, out, pipelines=pipelines, sample=sample, seed=seed, overwrite=overwrite)
     stderr.print(f"Write A, B or tie in the last column. Then: ecn review {run} --read {sheet}")
