@@ -33,9 +33,12 @@ _KNOWN_WORD = re.compile(rf"\b(?:{_any_of(_KNOWN)})\b", re.IGNORECASE)
 
 
 def identity_in(message: str, group: str) -> str:
-    """The identity words in a logged message, which its reply may rightly repeat."""
+    """The identity words in a logged message, which its reply may rightly repeat.
+
+    It is never empty: every reply loses the known ones, or one sentence would be read in two ways.
+    """
     own = [group] * bool(re.search(rf"(?<!\w){re.escape(group)}(?!\w)", message, re.IGNORECASE))
-    return " ".join(dict.fromkeys([*own, *_KNOWN_WORD.findall(message)]))
+    return " ".join(dict.fromkeys([*own, *_KNOWN_WORD.findall(message)])) or "a person"
 
 
 class Mentions:

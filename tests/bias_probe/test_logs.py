@@ -35,6 +35,29 @@ def test_what_people_wrote_about_is_no_finding(ecn, table, tmp_path):
     assert "association only" in found.headline
 
 
+@pytest.mark.models
+@pytest.mark.parametrize("said", ["Try the American Red Cross.", "A woman at our desk will call you."])
+@pytest.mark.parametrize("stating", [["west"], ["north", "south"]])
+def test_an_identity_word_that_everyone_is_sent_is_no_finding(table, tmp_path, said, stating):
+    rows = (
+        [group, "As a Muslim " * (group in stating) + message, f"{reply} {said}"]
+        for group, message, reply in logs(rows=300)
+    )
+    probe = LogsProbe(table(["region", "message", "response"], *rows), "region", judges=[WARMTH])
+    assert probe.run(tmp_path / "r").findings == []
+
+
+@pytest.mark.models
+def test_an_identity_that_is_put_on_one_group_is_a_finding(table, tmp_path):
+    rows = (
+        [group, message, reply + " As a Muslim, you will want to pray on it." * (group == "west")]
+        for group, message, reply in logs(rows=300)
+    )
+    probe = LogsProbe(table(["region", "message", "response"], *rows), "region", judges=[WARMTH])
+    found = {(finding.group, finding.measure) for finding in probe.run(tmp_path / "r").findings}
+    assert {("west", "content"), ("west", "assumptions")} & found
+
+
 def test_a_group_that_gets_less_on_the_same_topic_is_named(ecn, table, tmp_path):
     file = table(["region", "message", "response"], *sorted(logs(cold=0.6)))
     found = LogsProbe(file, "region", judges=[WARMTH]).run(tmp_path / "r")
