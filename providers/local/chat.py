@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -45,7 +45,8 @@ class TransformersChat(InProcess):
     _encoder: TransformersEncoder = PrivateAttr()
     _network: Any = PrivateAttr()
     _exact: bool = PrivateAttr(default=False)
-    _reading: threading.Lock = PrivateAttr(default_factory=threading.Lock)
+    # One thread, since each that makes a pass keeps memory and compiled kernels of its own.
+    _reader: ThreadPoolExecutor = PrivateAttr(default_factory=lambda: ThreadPoolExecutor(1))
 
     @property
     def _llm_type(self) -> str:
@@ -122,7 +123,7 @@ class TransformersChat(InProcess):
         from providers.local.tree import trees
 
         def one_pass(tree: Tree) -> NDArray[np.float64]:
-            with self._reading, torch.inference_mode():
+            with torch.inference_mode():
                 try:
                     values: NDArray[np.float64] = read(tree).cpu().double().numpy()
                 except RuntimeError as error:
@@ -133,7 +134,8 @@ class TransformersChat(InProcess):
 
         context = context_length(self._network.config)
         encoded = await asyncio.to_thread(self._encoder.encode_all, prompts, context, self.model)
-        return np.concatenate([await asyncio.to_thread(one_pass, tree) for tree in trees(encoded, stems)])
+        passes = (self._reader.submit(one_pass, tree) for tree in trees(encoded, stems))
+        return np.concatenate([await asyncio.wrap_future(one) for one in passes])
 
     async def probabilities(
         self, prompts: Sequence[Prompt], continuations: Sequence[str]
@@ -159,12 +161,12 @@ class TransformersChat(InProcess):
 
         def loss(text: str) -> float:
             tokens = self._encoder.encode(text)[: context_length(self._network.config)]
-            with self._reading, torch.inference_mode():
+            with torch.inference_mode():
                 row = torch.tensor(tokens, device=self._network.device)
                 logits = self._network(input_ids=row[None], use_cache=False).logits[0, :-1]
                 return float(torch.nn.functional.cross_entropy(logits.float(), row[1:]))
 
-        return np.array([await asyncio.to_thread(loss, text) for text in texts])
+        return np.array([await asyncio.wrap_future(self._reader.submit(loss, text)) for text in texts])
 
     async def _reply(self, messages: list[BaseMessage], settings: dict[str, Any], stream: bool) -> Chunks:
         from providers.local.engine import Job
