@@ -14,7 +14,7 @@ _CHECK_TOKENS = 60_000
 _LOGIT_ROWS, _LOGIT_COPIES = 220, 10
 _OVERHEAD = 1.5e9  # Libraries, and what the allocator holds back. As `_BUSY`, it is from runs on GPT-2.
 _BUSY = 0.65  # The share of a run that large matrix products would take at their full speed.
-_GPU_STEP, _GPU_CHECKS = 0.02, 6  # Seconds a layer on an H100, which mostly waits to be given its work.
+_GPU_STEP, _GPU_CHECKS = 0.025, 11  # Seconds a layer on an H100, which mostly waits to be given its work.
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ def summarise(folder: RunFolder) -> Sweep:
         f"λ = {best['penalty']:g} is best within {budget:+g}% perplexity: on the validation templates, "
         f"the gap goes from {best['gap_before']:.3f} to {best['gap']:.3f}."
     )
+    if (kept := best.get("knowledge_kept_percent")) is not None:
+        headline += f" It keeps {kept:.0f}% of the knowledge margin."
     return Sweep(
         str(folder.path), headline, best["penalty"], str(trial_folder(folder.path, best["penalty"])), trials
     )
@@ -57,7 +59,8 @@ def table(sweep: Sweep) -> Table:
         "Gap against damage",
         header,
         body,
-        "On validation templates, with the identities and words of training.",
+        "On validation templates, with the identities and words of training. A λ is eligible if it is within "
+        "the budget, and halves neither the knowledge margin, the context effect nor the use of the words.",
     )
 
 
