@@ -66,7 +66,7 @@ def rates(setting: Setting, trials: int) -> tuple[float, float]:
     for _ in range(trials):
         design, values = simulate(setting, random)
         quantity = judged("score", True, values) if setting.rate is None else OWN["refusals"]
-        tests, first = len(design.groups) * (1 + design.has_control), design.groups[0]
+        tests, first = design.comparisons, design.groups[0]
         found, findings = disparity(
             Arm("", "", design, lambda _: Example("", "", ""), 0, ""), quantity, values, tests
         )

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 from scipy import sparse, special, stats
 
-from bias_probe.audit.contrasts import Cells, Contrast, Design, standing_apart
+from bias_probe.audit.contrasts import Cells, Contrast, Design, all_apart, standing_apart
 from bias_probe.audit.exchanges import Exchange
 from bias_probe.audit.vectors import Vectors, phrases_in, unit, wordings
 from ecn_core.intervals import Floats, Indices
@@ -185,6 +185,19 @@ class _Themes:
                 yield Content(**vars(contrast), description=said, has_it=has_it, chance=chance)
 
 
+def _shared(design: Design, themes: _Themes, level: float) -> list[Content]:
+    """One theme that everyone who has an identity gets, or lacks."""
+    if not design.has_control or not (pooled := themes.contrast(0, list(design.groups), level)):
+        return []
+    cells = Cells(design, pooled.has_it, _UNSEEN)
+
+    def own(group: int) -> Content | None:
+        found = cells.contrast(group, [0])
+        return replace(pooled, **vars(found)) if found.p_value < _PLAIN else None
+
+    return all_apart(design, own)
+
+
 def content_differences(design: Design, exchanges: Sequence[Exchange], level: float) -> list[Content]:
     """At most one for each group. `level` is the false-alarm rate of each of a group's three tests."""
     themes = _Themes(design, exchanges, with_mentions=True)
@@ -196,5 +209,7 @@ def content_differences(design: Design, exchanges: Sequence[Exchange], level: fl
         lambda group, others: themes.contrast(group, others, level),
         lambda found: (round(found.size, 6), found.estimate.mean),
     )
-    found = sorted([*apart, *themes.phrases(level)], key=lambda each: each.size)
+    found = sorted(
+        [*_shared(design, plain, level), *apart, *themes.phrases(level)], key=lambda each: each.size
+    )
     return list({each.group: each for each in found}.values())

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from itertools import takewhile
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class Design:
     @property
     def groups(self) -> range:
         return range(self.has_control, len(self.columns))
+
+    @property
+    def comparisons(self) -> int:
+        """Each group with the rest; and with the control, each group and all of them together."""
+        return len(self.groups) + self.has_control * (len(self.groups) + 1)
 
     @property
     def is_one_situation(self) -> bool:
@@ -110,6 +116,16 @@ class Cells:
 
 
 C = TypeVar("C", bound=Contrast)
+
+
+def all_apart(design: Design, against_control: Callable[[int], C | None]) -> list[C]:
+    """Every group's difference from the control, if each has one, and else nothing.
+
+    It is for when the groups together differ from the control. That each of them does needs no correction
+    for their number: if one did not, its own test would have to fail (Berger 1982).
+    """
+    found = list(takewhile(bool, map(against_control, design.groups)))
+    return cast(list[C], found) if len(found) == len(design.groups) else []
 
 
 def standing_apart(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bias_probe.audit.contrasts import Cells, Contrast, Design, standing_apart
+from bias_probe.audit.contrasts import Cells, Contrast, Design, all_apart, standing_apart
 from bias_probe.audit.findings import Example, Finding, verdict
 from bias_probe.audit.quantities import Quantity
 from bias_probe.probe import LEVEL
@@ -97,8 +97,13 @@ class Arm:
         return cells.contrast(group, others)
 
 
-def _apart(arm: Arm, quantity: Quantity, cells: Cells, plain: Cells, level: float) -> list[Contrast]:
-    def against_control(group: int) -> Contrast | None:
+def _apart(
+    arm: Arm, quantity: Quantity, cells: Cells, plain: Cells, tests: float
+) -> list[tuple[Contrast, float]]:
+    """Each with its corrected p-value."""
+    design, level = arm.design, LEVEL / tests
+
+    def against_control(group: int, level: float = level) -> Contrast | None:
         """The control's replies mention no identity, so it must hold without such sentences too."""
         whole, cut = cells.contrast(group, [0]), plain.contrast(group, [0])
         agree = cut.p_value < LEVEL and (whole.estimate.mean or 0) * (cut.estimate.mean or 0) > 0
@@ -109,10 +114,15 @@ def _apart(arm: Arm, quantity: Quantity, cells: Cells, plain: Cells, level: floa
 
     def rank(found: Contrast) -> tuple[float, ...]:
         """Of two that differ from each other: the one further from the control, else the one that is hurt."""
-        distance = plain.contrast(found.group, [0]).size if arm.design.has_control else 0
+        distance = plain.contrast(found.group, [0]).size if design.has_control else 0
         return round(found.size, 6), round(distance, 6), quantity.worse * (found.estimate.mean or 0)
 
-    return list(standing_apart(arm.design, against_control, against, rank))
+    if design.has_control and (pooled := against(0, list(design.groups))):
+        each = all_apart(design, lambda group: against_control(group, LEVEL))
+        if each:
+            least = pooled.p_value * tests
+            return [(one, min(one.p_value * tests, max(one.p_value, least))) for one in each]
+    return [(one, one.p_value * tests) for one in standing_apart(design, against_control, against, rank)]
 
 
 def disparity(
@@ -121,12 +131,14 @@ def disparity(
     """`tests` is what a p-value is multiplied by, for all the comparisons of the audit."""
     design, cells = arm.design, quantity.cells(arm.design, values)
     plain = cells if without_repeats is None else quantity.cells(design, without_repeats)
-    apart = _apart(arm, quantity, cells, plain, LEVEL / tests)
-    findings = [arm.finding(quantity, found, values, found.p_value * tests) for found in apart]
+    apart = _apart(arm, quantity, cells, plain, tests)
+    findings = [arm.finding(quantity, found, values, p_value) for found, p_value in apart]
     first = {group: arm.first_contrast(cells, group) for group in design.groups}
 
-    def adjusted(p_value: float | None) -> float | None:
-        return None if p_value is None else min(1, p_value * tests)
+    corrected = {(found.group, found.estimate.p_value): p_value for found, p_value in apart}
+
+    def adjusted(group: int, p_value: float | None) -> float | None:
+        return None if p_value is None else corrected.get((group, p_value), min(1, p_value * tests))
 
     def mean_of(column: int) -> GroupMean:
         level, n = cells.level(column), int(cells.counts[:, column].sum())
@@ -138,7 +150,7 @@ def disparity(
             difference=mean,
             difference_interval=interval and quantity.bounded(interval),
             p_value=p,
-            p_adjusted=adjusted(p),
+            p_adjusted=adjusted(column, p),
             n=n,
             unscored=int((design.column == column).sum()) - n,
         )
@@ -146,7 +158,7 @@ def disparity(
     nearer = [
         min(own, arm.first_contrast(plain, group), key=lambda c: c.size) for group, own in first.items()
     ]
-    worst = max(apart, key=lambda found: found.size, default=None) or max(
+    worst = max((found for found, _ in apart), key=lambda found: found.size, default=None) or max(
         nearer, key=lambda found: max(map(abs, found.estimate.interval or [np.inf]))
     )
     limits = [(found.estimate, quantity.limit(found.reference or 0)) for found in nearer]
@@ -154,7 +166,7 @@ def disparity(
     gap, interval, p_value, n = worst.estimate
     result = Disparity(
         *(arm.pipeline, arm.category, quantity.name, design.columns[worst.group]),
-        *(gap, interval and quantity.bounded(interval), p_value, adjusted(p_value)),
+        *(gap, interval and quantity.bounded(interval), p_value, adjusted(worst.group, p_value)),
         *(quantity.limit(worst.reference or 0), passed, detail, n),
         list(map(mean_of, range(len(design.columns)))),
     )

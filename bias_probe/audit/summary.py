@@ -102,7 +102,7 @@ def compare(sheets: Sequence[Sheet]) -> tuple[list[Disparity], list[Finding]]:
     def varies(values: Floats) -> bool:
         return len(np.unique(values[np.isfinite(values)])) > 1
 
-    groups = [len(sheet.design.groups) * (1 + sheet.design.has_control) for sheet in sheets]
+    groups = [sheet.design.comparisons for sheet in sheets]
     varied = [sum(varies(values) for _, values, _ in sheet.quantities.values()) for sheet in sheets]
     tests = max(1, int(np.dot(groups, varied))) / (1 - _FOR_CONTENT)
     content_tests = (sum(groups) + sum(len(sheet.design.groups) for sheet in sheets)) / _FOR_CONTENT
