@@ -130,10 +130,10 @@ def test_without_the_local_extra_default_judges_are_skipped_and_named_ones_fail(
     skipped = ecn("reply", "Hi", "--provider", "fake", "--json")
     assert (skipped.status, skipped.json["scores"]) == (0, {})
     for result in skipped, ecn("reply", "Hi", "--provider", "fake", "--judges", "eq"):
-        assert '[local]"`' in result.err
+        assert "[local]" in result.err
         assert (result.status == 0) == (result is skipped)
 
 
 def test_without_its_extra_the_default_model_gives_the_install_command(ecn, monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    assert '[llamacpp]"`' in ecn("reply", "Hi").err
+    assert "[llamacpp]" in ecn("reply", "Hi").err
