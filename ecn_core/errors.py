@@ -52,7 +52,8 @@ def install_hint(extra: str) -> str:
     package, wanted = distribution("empathy-cascade"), f'"empathy-cascade[{extra}]'
     source = json.loads(package.read_text("direct_url.json") or "{}")
     if control := source.get("vcs_info"):
-        wanted += f" @ {control['vcs']}+{source['url']}@{control['commit_id']}"
+        url = source["url"].replace("file:///", "file://localhost/")  # pip 23 refuses one without a host.
+        wanted += f" @ {control['vcs']}+{url}@{control['commit_id']}"
     elif source.get("dir_info", {}).get("editable"):
         wanted = f'-e "{url2pathname(urlsplit(source["url"]).path)}[{extra}]'
     elif source:

@@ -86,6 +86,10 @@ def test_doctor_finds_a_pipeline_plugin_that_imports_but_cannot_be_used(monkeypa
             {"url": "https://example.org/ec", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
             '"empathy-cascade[ray] @ git+https://example.org/ec@ab12"',
         ),
+        (
+            {"url": "file:///ec", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
+            '"empathy-cascade[ray] @ git+file://localhost/ec@ab12"',
+        ),
     ],
 )
 def test_the_hint_for_an_extra_fits_how_it_was_installed(monkeypatch, tmp_path, source, wanted):
