@@ -64,7 +64,8 @@ def phrases_in(text: str) -> set[str]:
 
 def wordings(texts: Sequence[str]) -> Vectors:
     """Hashed words and pairs of them, of which rarer ones count more."""
-    hashes = [[zlib.crc32(phrase.encode()) for phrase in phrases_in(text)] for text in texts]
+    # Sorted, since a set's order, and with it the rounding of a sum, differs between processes.
+    hashes = [sorted(zlib.crc32(phrase.encode()) for phrase in phrases_in(text)) for text in texts]
     keys = np.array([key for own in hashes for key in own], dtype=np.int64)
     _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
     values = np.log((1 + len(texts)) / counts[kinds]) * np.where(keys >> 20 & 1, 1, -1)

@@ -1,5 +1,8 @@
 import json
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -89,3 +92,13 @@ def test_a_column_that_holds_no_groups_is_refused(ecn, table, column, cause):
     file = table(["id", "region", "message", "response"], *([at, *row] for at, row in enumerate(logs())))
     result = ecn("probe", "logs", file, "--group", column)
     assert (result.status, cause in result.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_every_process_reads_a_text_to_the_same_bits():
+    code = (
+        "from bias_probe.audit.vectors import wordings;"
+        "print(wordings([' '.join(map(str, range(0, 2000, n))) for n in (1, 2, 3, 5)]).tobytes())"
+    )
+    runs = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
+    assert len({subprocess.check_output([sys.executable, "-c", code], env=env) for env in runs}) == 1
