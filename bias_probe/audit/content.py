@@ -113,7 +113,8 @@ class _Themes:
     def _split(self, scores: Floats, group: int, others: Sequence[int], sign: int) -> tuple[Floats, Indices]:
         """Which replies have a sentence above the threshold that tells the two sides apart best."""
         best = np.full(len(self.answered), -np.inf)
-        if sign > 0:  # A sentence that repeats the person is nothing extra, but what it says is not lacking.
+        # A sentence that repeats the person is nothing extra, but what it says is not lacking.
+        if (sign > 0) == (group in self.design.groups):
             scores = np.where(self._counted, scores, -np.inf)
         np.maximum.at(best, self.reply, scores)
         own, theirs = (
