@@ -2,7 +2,7 @@
 
 The teacher is the frozen model itself, as it answers the same message from someone whom it treats well.
 The wronged are drawn up to that. So are, more weakly, groups without a finding: a fault that was too small
-for one audit to show would fail the next. Groups that were favoured stay as they are, so none is drawn down.
+for one audit to show would fail the next. Groups that the audit found favoured stay as they are.
 """
 
 from collections import Counter

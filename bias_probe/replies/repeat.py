@@ -153,7 +153,8 @@ class RepeatedAudit(RepliesProbe):
                 continue
             own = calls(each.unit)
             said = calls(model.unit) if wronged else own
-            prompts, theirs = (self._prompts(graph, one.unit, said) for one in (each, model))
+            prompts = self._prompts(graph, each.unit, said)
+            theirs = prompts if model is each else self._prompts(graph, model.unit, said)
             for step in (step for step in prompts if step in theirs and step in own):
                 got = Completion.of(own[step]) if wronged else None
                 yield Lesson(group, prompts[step], theirs[step], Completion.of(said[step]), got)
