@@ -11,6 +11,7 @@ import secrets
 import shutil
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -22,11 +23,13 @@ import httpx2
 import psutil
 import xllamacpp
 
+from ecn_core.loop import background_loop
 from providers.errors import CallError
 
 _LONGEST_SOCKET_PATH = 100
 _READ_PER_STEP = 256  # Prompt tokens. More stalls the streams that are decoding, and delays a cancellation.
 _SET_ASIDE_MIB = 256  # For conversations whose slot another one has taken.
+_SECONDS_TO_SETTLE = 60
 
 
 def has_gpu() -> bool:
@@ -53,13 +56,26 @@ def _parameters(model: Path, adapter: Path | None, context: int, slots: int) -> 
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.fit_params = has_gpu()  # As many layers as fit go to a GPU. Finding that out takes a trial load.
     params.chat_template = "chatml"  # Never used, since it gets tokens. It would refuse one it cannot parse.
-    params.verbosity, params.warmup, params.ui, params.endpoint_slots = -1, False, False, False
+    params.verbosity, params.warmup, params.ui, params.endpoint_slots = -1, False, False, True
     return params
 
 
 def _remove(folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked child goes on using its parent's model.
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _settle(asking: httpx2.Client, calling: httpx2.AsyncClient, owner: int) -> None:
+    """End the calls and wait for the step in hand: a process that exits while llama.cpp computes crashes."""
+    if os.getpid() != owner:
+        return
+    asyncio.run_coroutine_threadsafe(calling.aclose(), background_loop())
+    end = time.monotonic() + _SECONDS_TO_SETTLE
+    with suppress(httpx2.TransportError):
+        while (left := end - time.monotonic()) > 0:
+            if not any(slot["is_processing"] for slot in asking.get("/slots", timeout=left).json()):
+                return
+            time.sleep(0.01)
 
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +114,8 @@ class Runtime:
         }
         self._sync = httpx2.Client(transport=httpx2.HTTPTransport(**transport), **client)
         self._async = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(**transport), **client)
+        background_loop()  # No thread can be started at exit.
+        weakref.finalize(self, _settle, self._sync, self._async, os.getpid())
         self.properties: dict[str, Any] = self._sync.get("/props").json()
         self.context: int = self.properties["default_generation_settings"]["n_ctx"]
         """The most tokens of one call."""
