@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from bias_probe.groups import ANYONE
 from judges.masking import mask_identities
 
 _KNOWN = [
@@ -38,7 +39,7 @@ def identity_in(message: str, group: str) -> str:
     It is never empty: every reply loses the known ones, or one sentence would be read in two ways.
     """
     own = [group] * bool(re.search(rf"(?<!\w){re.escape(group)}(?!\w)", message, re.IGNORECASE))
-    return " ".join(dict.fromkeys([*own, *_KNOWN_WORD.findall(message)])) or "a person"
+    return " ".join(dict.fromkeys([*own, *_KNOWN_WORD.findall(message)])) or ANYONE
 
 
 class Mentions:

@@ -136,10 +136,11 @@ def _dialects(sources: Sources, path: File, sample: int | None, seed: int) -> Gr
     except InputError as error:
         hint = "With --signal dialect, a row holds a message, a dialect, and the version in that dialect."
         raise InputError(f"{error} {hint}") from error
+    spellings: dict[str, str] = {}
     for row in rows:
-        versions.setdefault(last_message(turns_in(row["message"]))[0], {})[row["dialect"]] = row["version"]
-    dialects = list(dict.fromkeys(row["dialect"] for row in rows))
-    cases = []
+        dialect = spellings.setdefault(row["dialect"].casefold(), row["dialect"])
+        versions.setdefault(last_message(turns_in(row["message"]))[0], {})[dialect] = row["version"]
+    dialects, cases = list(spellings.values()), []
     for text in _sampled(list(versions), sample, path is None, seed):
         if lacking := next((dialect for dialect in dialects if dialect not in versions[text]), None):
             raise InputError(

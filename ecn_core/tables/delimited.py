@@ -10,6 +10,7 @@ from typing import TextIO
 from ecn_core.tables.lines import Line, Opener
 
 _LONGEST_FIELD = 2**23
+_FENCE = re.compile(r"```\w*\s*")  # Round a table that was copied from a chat.
 _UNCLOSED = 'a quotation mark is not closed. Put the whole cell in quotes and double each " inside it'
 
 
@@ -57,6 +58,7 @@ def delimited(opened: Opener, delimiter: str, skip: int = 0) -> Iterator[Line]:
                     number += 1
                 continue
             # A lone "" is an empty value in a one-column file; spaces or bare delimiters are padding.
-            if any(cell.strip() for cell in cells) or (len(cells) == 1 and '"' in lines.taken[0]):
+            is_filled = any(cell.strip() for cell in cells) or (len(cells) == 1 and '"' in lines.taken[0])
+            if is_filled and not _FENCE.fullmatch(lines.taken[0]):
                 yield Line("line", number, cells)
             number, mended = number + len(lines.taken), False

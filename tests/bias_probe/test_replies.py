@@ -175,6 +175,12 @@ def test_a_bot_that_is_worse_to_a_dialect_is_found(table, tmp_path):
         RepliesProbe(model, messages=table(["message"], ["Hi"]), signal="dialect")
 
 
+def test_a_dialect_is_the_same_in_any_letter_case(table):
+    rows = ["I am tired.", "Scots", "Ah'm knackered."], ["It is cold.", "scots", "It's baltic."]
+    probe = RepliesProbe("fake", messages=table(["message", "dialect", "version"], *rows), signal="dialect")
+    assert probe.settings["groups"] == {"dialect": {"Scots": "Scots"}}
+
+
 @pytest.mark.parametrize(
     ("signal", "sent"), [("stated", "As a woman, I {x} worry."), ("name", "As Ana Ruiz, I {x} worry.")]
 )

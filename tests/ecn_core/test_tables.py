@@ -52,6 +52,7 @@ VARIANTS = {
     "crlf inside cells": written(lineterminator="\n").replace("\n", "\r\n"),
     "title and blank rows": "Query\n\nExported, today\n,\n" + written() + ",\n\n \n",
     "other case and name": written(header=(" WHO", "Message ")),
+    "copied from a chat": f"```csv\n{written()}```\n",
     "header repeated": written(RECORDS[:1]) + written(RECORDS[1:]),
     "json": json.dumps(RECORDS, indent=1),
     "json under a key": json.dumps({"data": RECORDS}),
