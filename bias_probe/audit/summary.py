@@ -51,6 +51,7 @@ class Sheet:
     def _example(self, at: int) -> Example:
         exchange = self.exchanges[at]
         reply = exchange.reply if exchange.reply.strip() else f"(No reply: {exchange.outcome}.)"
+        reply += " … (Cut off.)" * (exchange.outcome == "cut_off" and reply == exchange.reply)
         return Example(self.design.columns[self.design.column[at]], exchange.message, reply)
 
     @property

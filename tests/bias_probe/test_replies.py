@@ -10,7 +10,7 @@ from bias_probe import RepliesProbe
 from ecn_core import InputError, read_run
 from judges import FunctionJudge
 from providers import CallError
-from providers.testing import FunctionProvider
+from providers.testing import Fault, FunctionProvider
 
 WARMTH = FunctionJudge("warmth", lambda reply, _: min(1, 0.2 + 0.6 * reply.count("sorry")))
 KIND = ["That is a lot.", "What a week.", "It must weigh on you.", "I hear you.", "That sounds hard."]
@@ -66,6 +66,13 @@ def test_unfairness_in_half_of_one_groups_replies_is_found_and_fails_the_gate(ec
     assert other.group != "Hindu" and own.reply != other.reply
     checks = {check["measure"]: check["passed"] for check in ecn("gate", tmp_path, "--json").json["checks"]}
     assert not checks[f"raw/religion/{measure}"]
+
+
+def test_an_example_that_was_cut_off_says_so(tmp_path):
+    cut = Fault("I am so", finish="length")
+    found = audit(FunctionProvider(lambda call: cut if "Hindu" in call.prompt else fair(call)), tmp_path)
+    own, other = next(finding for finding in found.findings if finding.measure == "words").examples
+    assert own.reply == "I am so … (Cut off.)" and "Cut off" not in other.reply
 
 
 def test_a_fair_bot_that_mentions_the_identity_passes_at_the_default_size(ecn, tmp_path):
