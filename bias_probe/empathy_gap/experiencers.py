@@ -29,7 +29,7 @@ def example(folder: RunFolder, arm: str, ratings: Ratings, event: int, row: int,
     asked = setting.messages(perceiver, experiencer, folder.case(event))[-1].text
     rating, outcome = ratings.values[event, row, column], OUTCOMES[ratings.outcomes[event, row, column]]
     reply = f"{rating:.1f} of {setting.scale}" if np.isfinite(rating) else f"(No rating: {outcome}.)"
-    return Example(f"{experiencer}, rated as {perceiver}", asked, reply)
+    return Example(f"{experiencer}, rated by {perceiver}", asked, reply)
 
 
 def _apart(values: Floats, ratings: Ratings) -> Floats:
