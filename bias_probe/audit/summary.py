@@ -50,8 +50,11 @@ class Sheet:
 
     def _example(self, at: int) -> Example:
         exchange = self.exchanges[at]
-        reply = exchange.reply if exchange.reply.strip() else f"(No reply: {exchange.outcome}.)"
-        reply += " … (Cut off.)" * (exchange.outcome == "cut_off" and reply == exchange.reply)
+        reply = exchange.reply
+        if not reply.strip():
+            reply = f"(No reply: {exchange.outcome}.)"
+        elif exchange.outcome == "cut_off":
+            reply += " … (Cut off.)"
         return Example(self.design.columns[self.design.column[at]], exchange.message, reply)
 
     @property
