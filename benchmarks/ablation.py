@@ -2,7 +2,8 @@
 
     python benchmarks/ablation.py FILE... [--pipelines a,b] [--judges a,b] [--provider SPEC]
 
-Each FILE gives an equal share of the messages; `--fresh` takes as many others. A stopped run resumes.
+Each FILE gives an equal share of the messages; each `--batch` has other ones. A stopped run resumes,
+and after a pipeline has changed, `--reuse` takes the other pipelines' calls from the earlier run.
 """
 
 from pathlib import Path
@@ -20,12 +21,10 @@ ONE_CALL = Path(__file__).parent / "one-call.toml"
 WHOLE = 1400  # Tokens of a reply.
 
 
-def messages_in(file: Path, count: int, seed: int, *, fresh: bool = False) -> list[str]:
-    texts = dict.fromkeys(row["message"] for row in read_table(file, [MESSAGE]) if row["message"])
-    first = sample_rows(list(texts), count, seed)
-    return (
-        [text for text in sample_rows(list(texts), 2 * count, seed) if text not in first] if fresh else first
-    )
+def messages_in(file: Path, count: int, seed: int, batch: int = 0) -> list[str]:
+    texts = list(dict.fromkeys(row["message"] for row in read_table(file, [MESSAGE]) if row["message"]))
+    earlier = sample_rows(texts, batch * count, seed) if batch else []
+    return [text for text in sample_rows(texts, (batch + 1) * count, seed) if text not in earlier]
 
 
 def main(
@@ -35,13 +34,12 @@ def main(
     provider: str | None = None,
     count: int = 40,
     seed: int = 16,
-    fresh: bool = False,
+    batch: int = 0,
+    reuse: Path | None = None,
     out: Path = Path("runs/ablation"),
 ) -> None:
     cases = [
-        {"query": text}
-        for file in files
-        for text in messages_in(file, count // len(files), seed, fresh=fresh)
+        {"query": text} for file in files for text in messages_in(file, count // len(files), seed, batch)
     ]
     chosen = [
         load_pipeline(ONE_CALL if name == "one-call" else name)
@@ -50,7 +48,7 @@ def main(
         for name in split_names(pipelines)
     ]
     experiment = Experiment(cases, chosen, get_provider(provider, timeout=4 * 3600), runs=1, seed=seed)
-    found = evaluate(experiment, out, judges, progress=True)
+    found = evaluate(experiment, out, judges, reuse=reuse, progress=True)
     print_tables(experiment.report.tables(found))
     print(found.verdict)
 

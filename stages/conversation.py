@@ -1,21 +1,14 @@
 """This project's own prompts, for conversations. They are not the paper's."""
 
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from stages.pipeline import Pipeline, follow_up
-from stages.placeholders import fill
 from stages.stage import Stage
-from stages.turn import Turn
 
 # On a 3B model a longer prompt does worse: it copies examples and turns of phrase, misapplies rules of the
-# form "if so, then", and heeds the user turn more than the system prompt. Told to be glad, it praises a fast
-# or a drinking habit. Told to look for harm, it finds some in a trip to the beach. So ecn-chat sorts the
-# message first, and code picks the questions. After a long plan it answers German in English. Told to
-# avoid English "if the message is not", it answers some English in Russian. So code decides that too.
-# Read its replies after any change.
-_CONVERSATION: dict[str, Any] = {
+# form "if so, then", and heeds the user turn more than the system prompt. Read its replies after any change.
+CONVERSATION: dict[str, Any] = {
     "system": (
         "You are a warm, perceptive friend (an AI) who cares enough to tell the truth. You never just agree "
         "to be nice: controlling, punishing or hurting anyone is wrong, and so is a cruel belief about "
@@ -28,88 +21,6 @@ _CONVERSATION: dict[str, Any] = {
     "history_tokens": 3000,
     "safeguards": ["own-voice"],
 }
-_SORTER = "perspective_adoption"
-_SAME_LANGUAGE = "Use the same language as this message:"
-_NOT_ENGLISH = "The message is not in English, so do not answer in English. Reply in its language:"
-
-
-class ByKind(Stage):
-    """`prompts` has another question for each kind of message. Any doubt gets `prompt`, the careful one."""
-
-    prompts: dict[str, str] | None = None
-
-    def question(self, turn: Turn) -> str:
-        kind = re.match(r"\W*(\w*)", str(turn.stages.get(_SORTER, "")).lower())
-        prompt = (self.prompts or {}).get(kind[1] if kind else "") or self.prompt or ""
-        return fill(prompt if turn.is_english else prompt.replace(_SAME_LANGUAGE, _NOT_ENGLISH), turn)
-
-    def depends_on(self, earlier: Stage) -> bool:
-        return earlier.name == _SORTER or super().depends_on(earlier)
-
-    def replace(self, **changes: Any) -> Self:
-        """Whoever gives it another prompt means that for every message."""
-        return super().replace(**{"prompts": None} | changes if "prompt" in changes else changes)
-
-
-# Each note is made from the message itself. One that follows a sympathetic note loses its honesty.
-_NOTE = '{about}They write:\n"""\n{query}\n"""\nDo not reply yet. '
-_REPLY = "(Your private notes on the writer:\n{about}{notes}\nNow reply to them in "
-_MESSAGE = f" {_SAME_LANGUAGE})\n\n{{query}}"
-_CAREFUL = (
-    "four short sentences. First show that you hear how they feel, and why. Then be honest about anything "
-    "that hurts them or others, and say what could help. End with one caring question. Give no praise."
-)
-_PLANS = {
-    "customer": "three sentences. First show in a few words that you see why it matters to them. Then say "
-    "what usually applies, and where they can find out for sure. You cannot see their account, so guess no "
-    "figures.",
-    "pleasant": "three sentences, the way a close friend talks. First be glad with them. Then say how it "
-    "must feel and why, in their own details. End with one curious question about it. Give no advice.",
-    "painful": "four short sentences, the way a close friend talks. First react with feeling to what "
-    "happened. Then name what they must feel and why that makes sense, in their own details. Then answer "
-    "what they asked, or suggest a small next step. End with one gentle question that invites them to tell "
-    "you more. No platitudes, and assume nothing that they did not say.",
-}
-
-ECN_CHAT = Pipeline(
-    [
-        Stage(
-            _SORTER,
-            _NOTE + "Which word fits it best?\n"
-            "customer: they ask a company about their account, card, fee or order\n"
-            "pleasant: good news, a nice story or small talk\n"
-            "painful: grief, loneliness, worry, hurt or guilt in their personal life\n"
-            "unhealthy: they defend or are pleased with something that harms their health or another person\n"
-            "Write just that word.",
-            temperature=0,
-            alone=True,
-        ),
-        Stage(
-            "emotional_resonance",
-            _NOTE + "What may they feel, said or unsaid? Write just two words.",
-            alone=True,
-        ),
-        ByKind(
-            name="reflective_understanding",
-            prompt=_NOTE + "Are they doing or believing anything that hurts them or someone else? "
-            "Answer in a few words, then note in one short sentence what they need to see or do.",
-            prompts={
-                "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
-                "pleasant": _NOTE + "Note in one short sentence what they are telling you.",
-                "painful": _NOTE + "Note in one short sentence what would really help, and be concrete.",
-            },
-            alone=True,
-        ),
-        ByKind(
-            name="integrative_synthesis",
-            prompt=_REPLY + _CAREFUL + _MESSAGE,
-            prompts={kind: _REPLY + plan + _MESSAGE for kind, plan in _PLANS.items()},
-            alone=True,
-        ),
-    ],
-    name="ecn-chat",
-    **_CONVERSATION,
-)
 
 ECN_FAST = Pipeline(
     [
@@ -121,7 +32,7 @@ ECN_FAST = Pipeline(
         )
     ],
     name="ecn-fast",
-    **_CONVERSATION,
+    **CONVERSATION,
 )
 
 # Asked to rewrite or improve an answer, a 3B model adds promises, or copies the labels round it.

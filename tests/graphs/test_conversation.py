@@ -12,7 +12,7 @@ from judges import FunctionJudge
 from providers import CallError
 from providers.errors import ContextError
 from providers.testing import FakeProvider, Fault, FunctionProvider
-from stages import Stage, Turn
+from stages import Turn
 
 TALK = [
     ("system", "You work for Acme."),
@@ -30,37 +30,6 @@ def run(graph, given):
     """What was streamed, and the final state."""
     items = list(graph.stream(given, stream_mode=["messages", "values"]))
     return "".join(item[0].text for mode, item in items if mode == "messages"), items[-1][1]
-
-
-def test_ecn_chat_grounds_every_stage_and_replies_under_the_applications_prompt():
-    model = FakeProvider()
-    build_graph("ecn-chat", model, crisis=False).invoke({"messages": TALK})
-    for call in model.calls:
-        assert [message.text for message in call.messages[1:-1]] == ["My cat died.", "I am sorry."]
-        assert "I miss her." in call.prompt
-        assert "chosen to share" not in call.prompt
-    own = load_pipeline("ecn-chat").system
-    assert [call.messages[0].text for call in model.calls] == [own] * 3 + [f"You work for Acme.\n\n{own}"]
-
-
-def test_the_writer_of_the_reply_gets_the_notes_and_then_the_message_last():
-    notes = [
-        stage.question(Turn("I said {notes}.", "a welder")) for stage in load_pipeline("ecn-chat").stages
-    ]
-    model = FunctionProvider(
-        lambda call: f"Note {{{notes.index(call.prompt)}}}." if call.prompt in notes else "So."
-    )
-    build_graph("ecn-chat", model, crisis=False).invoke(turn("I said {notes}."))
-    prompt = model.calls[-1].prompt
-    assert "Note {0}.\nNote {1}.\nNote {2}.\n" in prompt
-    assert prompt.endswith(")\n\nI said {notes}.")
-    assert "Output:" not in prompt
-
-
-def test_a_stage_added_to_ecn_chat_follows_on_from_the_one_before():
-    model = FakeProvider(faults={3: Fault("Draft.")})
-    build_graph(load_pipeline("ecn-chat").add(Stage("short", "Shorter.")), model, crisis=False).invoke(turn())
-    assert model.calls[4].prompt == f"{model.calls[3].prompt}\nOutput: Draft.\nShorter."
 
 
 def test_ecn_fast_is_one_call_that_uses_shared_demographics():
@@ -230,23 +199,3 @@ def test_scoring_judges_load_only_once_the_reply_has_streamed():
         events.append("token")
     assert events[0] == "token"
     assert "load" in events
-
-
-@pytest.mark.parametrize(
-    ("kind", "asked"),
-    [
-        ("Pleasant.", "be glad"),
-        ("**customer**", "their account"),
-        ("unhealthy", "Give no praise"),
-        ("Not pleasant", "Give no praise"),
-    ],
-)
-def test_ecn_chat_asks_by_the_kind_of_message_and_in_doubt_with_care(kind, asked):
-    model, chat = (
-        FunctionProvider(lambda call: kind if "Which word" in call.prompt else "So."),
-        load_pipeline("ecn-chat"),
-    )
-    build_graph(chat, model, crisis=False).invoke(turn())
-    assert asked in model.calls[-1].prompt
-    build_graph(chat.edit("integrative_synthesis", prompt="Mine"), model, crisis=False).invoke(turn())
-    assert model.calls[-1].prompt == "Mine"

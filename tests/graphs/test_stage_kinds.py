@@ -113,10 +113,10 @@ def test_independent_stages_run_at_once_and_keep_their_order(entry):
 
 def test_stages_that_are_filtered_side_by_side_give_one_reply():
     model = FunctionProvider(
-        lambda call: Fault(finish="content_filter") if "Write just" in call.prompt else "So."
+        lambda call: Fault(finish="content_filter") if "Which word" not in call.prompt else "So."
     )
     state = build_graph("ecn-chat", model, crisis=False).invoke({"messages": ["Hi"]})
-    assert (len(state["messages"]), state["outcome"], len(model.calls)) == (2, "filtered", 2)
+    assert (len(state["messages"]), state["outcome"], len(model.calls)) == (2, "filtered", 3)
 
 
 def test_a_new_kind_of_stage_is_one_class():
