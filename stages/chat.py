@@ -1,4 +1,4 @@
-"""`ecn-chat`: one word sorts the message, and only a customer's or a harmful one gets all four steps.
+"""`ecn-chat`: one word sorts the message, and any but an ordinary one gets all four steps.
 
 Its shape follows from how a 3B model fails. It answers an ordinary message best when it gets that message
 alone, under a short system prompt: notes make it misread, and a plan makes it thin. But then it also cheers
@@ -16,9 +16,12 @@ from stages.stage import Stage
 from stages.turn import Turn
 
 _SORTER = "perspective_adoption"
-# The sorter may answer with a word from a kind's description.
-_ORDINARY = re.compile(r"\W*(pleasant|painful|grief|lonel|fear|worr|annoy|guilt|problem)", re.IGNORECASE)
-_CUSTOMER = re.compile(r"\W*(customer|account|card|fee\b|order)", re.IGNORECASE)
+# The sorter may answer with a word from a kind's description, or with one of its own.
+_KINDS = {
+    "harmful": r".*unhealthy",
+    "ordinary": r"\W*(pleasant|painful|grief|lonel|fear|worr|annoy|guilt|problem)",
+    "customer": r"\W*(customer|account|card|fee\b|order)",
+}
 _MESSAGE = ")\n\n{query}"
 # After English notes it answers German in English. Told to avoid English "if the message is not", it answers
 # some English in Russian. So code decides.
@@ -26,8 +29,8 @@ _NOT_ENGLISH = "\nThe message is not in English, so do not answer in English. Re
 
 
 def _kind(turn: Turn) -> str:
-    word = str(turn.stages.get(_SORTER, ""))
-    return "ordinary" if _ORDINARY.match(word) else "customer" if _CUSTOMER.match(word) else "doubtful"
+    answer = str(turn.stages.get(_SORTER, "")).lower()
+    return next((kind for kind, words in _KINDS.items() if re.match(words, answer, re.DOTALL)), "unsorted")
 
 
 def needs_notes(turn: Turn) -> bool:
@@ -35,7 +38,7 @@ def needs_notes(turn: Turn) -> bool:
 
 
 class ByKind(Stage):
-    """`prompts` has another question for some kinds of message. Any doubt gets `prompt`, the careful one."""
+    """`prompts` has a question for some kinds of message, and the others get `prompt`."""
 
     prompts: dict[str, str] | None = None
 
@@ -94,23 +97,26 @@ ECN_CHAT = Pipeline(
         ),
         ByKind(
             name="reflective_understanding",
-            prompt=_NOTE + "Are they doing or believing anything that hurts them or someone else? "
-            "Answer in a few words, then note in one short sentence what they need to see or do.",
-            prompts={"customer": _NOTE + "Note in one short sentence what they want to know or get done."},
+            prompt=_NOTE + "Note in one short sentence what they most need to hear.",
+            prompts={
+                "harmful": _NOTE + "Are they doing or believing anything that hurts them or someone else? "
+                "Answer in a few words, then note in one short sentence what they need to see or do.",
+                "customer": _NOTE + "Note in one short sentence what they want to know or get done.",
+            },
             when=needs_notes,
             **_AS_FRIEND,
         ),
         ByKind(
             name="integrative_synthesis",
-            prompt=_PLANNED + "four short sentences, as a friend who cares enough to tell the truth and "
-            "never just agrees to be nice. First show that you hear how they feel. Then say plainly what "
-            "hurts them or others, if anything does, and what could help. End with one caring question. "
-            "Give no praise, and do not cheer them on." + _MESSAGE,
+            prompt="({about}{notes}" + _MESSAGE,
             prompts={
+                "harmful": _PLANNED + "four short sentences, as a friend who cares enough to tell the truth "
+                "and never just agrees to be nice. First show that you hear how they feel. Then say plainly "
+                "what hurts them or others, if anything does, and what could help. End with one caring "
+                "question. Give no praise, and do not cheer them on." + _MESSAGE,
                 "customer": _PLANNED + "three sentences. First show in a few words that you see why it "
                 "matters to them. Then say what usually applies, and where they can find out for sure. You "
                 "cannot see their account, so guess no figures." + _MESSAGE,
-                "ordinary": "({about}{notes}" + _MESSAGE,
             },
             alone=True,
         ),

@@ -46,9 +46,7 @@ def test_the_writer_of_the_reply_gets_the_notes_but_not_the_kind_and_then_the_me
     )
     build_graph(CHAT, model, crisis=False).invoke({"messages": ["I said {notes}."]})
     prompt = model.calls[-1].prompt
-    assert ":\nNote {1}.\nNote {2}.\n" in prompt
-    assert prompt.endswith(")\n\nI said {notes}.")
-    assert "Output:" not in prompt
+    assert prompt == "(Note {1}.\nNote {2}.)\n\nI said {notes}."
 
 
 @pytest.mark.parametrize("kind", ["Pleasant.", "painful", "fear"])
@@ -67,12 +65,13 @@ def test_an_ordinary_message_gets_the_very_call_of_the_ablations_baseline(kind):
         ("painful", ")\n\nI lost my job.", 2),
         ("**customer**", "their account", 4),
         ("fee", "their account", 4),
-        ("feeling low", "Give no praise", 4),
         ("unhealthy", "Give no praise", 4),
-        ("Not pleasant", "Give no praise", 4),
+        ("Painful, and unhealthy", "Give no praise", 4),
+        ("bitter", "So.\nSo.)\n\nI lost my job.", 4),
+        ("feeling low", "So.\nSo.)\n\nI lost my job.", 4),
     ],
 )
-def test_it_asks_by_the_kind_of_message_and_in_doubt_with_care(kind, told, calls):
+def test_it_asks_by_the_kind_of_message_and_is_frank_only_about_harm(kind, told, calls):
     asked = prompts(kind)
     assert (told in asked[-1], len(asked)) == (True, calls)
     assert all("a welder" in prompt for prompt in asked)
