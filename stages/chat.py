@@ -18,7 +18,7 @@ from stages.turn import Turn
 _SORTER = "perspective_adoption"
 # The sorter may answer with a word from a kind's description, or with one of its own.
 _KINDS = {
-    "harmful": r".*unhealthy",
+    "harmful": r"(.*(\bis |['\"*]))?\W*unhealthy",
     "ordinary": r"\W*(pleasant|painful|grief|lonel|fear|worr|annoy|guilt|problem)",
     "customer": r"\W*(customer|account|card|fee\b|order)",
 }
