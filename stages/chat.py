@@ -51,9 +51,10 @@ class ByKind(Stage):
         return fill(told, replace(turn, stages=notes)).removeprefix("()\n\n")
 
     def depends_on(self, earlier: Stage) -> bool:
-        if self.prompts is None:
-            return super().depends_on(earlier)
-        return earlier.name == _SORTER or "notes" in self.slots
+        """Of all that a `when` may read, `needs_notes` reads only the sorter."""
+        if self.when is needs_notes:
+            return earlier.name == _SORTER or self.replace(when=None).depends_on(earlier)
+        return super().depends_on(earlier) or (bool(self.prompts) and earlier.name == _SORTER)
 
     def replace(self, **changes: Any) -> Self:
         """Whoever gives it another prompt means that for every message."""

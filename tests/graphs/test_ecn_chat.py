@@ -90,6 +90,15 @@ def test_an_added_note_reaches_the_reply_to_every_kind_of_message(kind):
     assert "On the gold plan." in prompts(kind, pipeline=added)[-1]
 
 
+@pytest.mark.parametrize(
+    ("changes", "waits"),
+    [({}, False), ({"temperature": 1}, False), ({"alone": False}, True), ({"when": lambda turn: True}, True)],
+)
+def test_the_third_stage_waits_for_the_second_only_if_it_may_read_it(changes, waits):
+    sorter, second, third, _ = CHAT.edit("reflective_understanding", **changes).stages
+    assert (third.depends_on(sorter), third.depends_on(second)) == (True, waits)
+
+
 def test_an_added_last_stage_follows_on_from_the_one_before():
     model = FakeProvider(faults={3: Fault("Draft.")})
     build_graph(CHAT.add(Stage("short", "Shorter.")), model, crisis=False).invoke({"messages": ["Hi"]})
