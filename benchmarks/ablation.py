@@ -19,6 +19,7 @@ from providers import get_provider
 MESSAGE = Column("message", ("message", "questionText"))
 ONE_CALL = Path(__file__).parent / "one-call.toml"
 WHOLE = 1400  # Tokens of a reply.
+ROOM = 20480  # Tokens of the default model's cache: eight such replies at once are faster than three.
 
 
 def messages_in(file: Path, count: int, seed: int, batch: int = 0) -> list[str]:
@@ -47,7 +48,8 @@ def main(
         .replace(reply_tokens=WHOLE)
         for name in split_names(pipelines)
     ]
-    experiment = Experiment(cases, chosen, get_provider(provider, timeout=4 * 3600), runs=1, seed=seed)
+    model = get_provider(provider, timeout=4 * 3600, **({} if provider else {"context": ROOM}))
+    experiment = Experiment(cases, chosen, model, runs=1, seed=seed)
     found = evaluate(experiment, out, judges, reuse=reuse, progress=True)
     print_tables(experiment.report.tables(found))
     print(found.verdict)
