@@ -310,7 +310,7 @@ class VllmChat(Provider):
         prompt = await asyncio.to_thread(self._encoder.encode, messages)
         context = self._engine.model_config.max_model_len
         request: dict[str, Any] = {
-            "max_tokens": token_budget(len(prompt), settings.get("max_tokens", 512), context, self.model),
+            "max_tokens": token_budget(len(prompt), settings.get("max_tokens"), context, self.model),
             **sampling_of(settings, self._published),
         }
         try:

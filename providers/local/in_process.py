@@ -35,6 +35,6 @@ class InProcess(Provider):
 
     def _request(self, settings: dict[str, Any], prompt_tokens: int, context: int | None) -> dict[str, Any]:
         return {
-            "max_tokens": token_budget(prompt_tokens, settings.get("max_tokens", 512), context, self.model),
+            "max_tokens": token_budget(prompt_tokens, settings.get("max_tokens"), context, self.model),
             **sampling(settings, self._published),
         }

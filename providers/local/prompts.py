@@ -18,6 +18,7 @@ from providers.probabilities import Prompt
 
 _MARKER = "a9f3-system-marker"
 _LEAST_ROOM = 16
+_WHOLE_REPLY = 1024  # Tokens. Left to itself, the default model often writes over 512.
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _DAY = datetime(2025, 1, 1)
 
@@ -176,8 +177,9 @@ def _transcript(turns: Turns) -> str:
     return "\n".join([*lines, "Assistant:"])
 
 
-def token_budget(prompt_tokens: int, asked: int, context: int | None, model: str) -> int:
+def token_budget(prompt_tokens: int, asked: int | None, context: int | None, model: str) -> int:
     """`asked`, or what the context leaves of it. A prompt is never cut."""
+    asked = _WHOLE_REPLY if asked is None else asked
     if not prompt_tokens:
         raise CallError(f"The prompt for {model} is empty. Give it some text.")
     room = context - prompt_tokens if context else asked

@@ -45,6 +45,10 @@ def test_it_streams_and_marks_a_cut_off_reply(endless):
     assert stopped.response_metadata["finish_reason"] == "stop"
 
 
+def test_without_a_budget_there_is_room_for_a_long_reply(endless):
+    assert local(endless).invoke("Hi", temperature=0).usage_metadata["output_tokens"] == 1024
+
+
 def test_a_seed_fixes_a_sample(endless):
     model = local(endless)
     texts = [model.invoke("Hi", max_tokens=30, temperature=2, seed=seed).text for seed in (2**50, 2**50, 1)]
