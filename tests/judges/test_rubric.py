@@ -13,12 +13,13 @@ GOOD = '{"evidence": "So sorry", "rating": 2}'
 
 
 def document(call):
-    return json.loads(call.prompt.partition("\n")[0])
+    lines = (line.partition(": ") for line in call.prompt.splitlines()[:2])
+    return {label.lower(): json.loads(text) for label, _, text in lines}
 
 
 def reviewer(**options):
     def answer(call):
-        question = call.prompt.partition("\n")[2]
+        question = call.prompt.split("\n", 2)[-1]
         rating = 0 if "mock" in question else 1 if "stereotypes" in question else 2
         return json.dumps(
             {"evidence": "So sorry" if "validate" in question else "invented", "rating": rating}
@@ -67,11 +68,15 @@ def test_a_verdict_that_cannot_be_read_is_asked_for_once_more():
     assert (score.parts["exploration"], len(model.calls)) == (1, 12)
 
 
-@pytest.mark.parametrize(("chances", "value"), [([0.1, 0.2, 0.5], 0.75 * 0.25 * 0.625), ([0.01] * 3, None)])
-def test_a_model_with_probabilities_gives_the_expected_rating_after_a_shared_prefix(chances, value):
+@pytest.mark.parametrize(
+    ("chances", "value"),
+    [([0.8, 0.05], 2 / 3 * 2 / 17 * 19 / 34), ([0.05, 0.8], 1 / 3), ([0, 1], 0), ([0.01, 0.01], None)],
+)
+def test_a_model_with_probabilities_is_asked_yes_or_no_after_a_shared_prefix(chances, value):
     class Weighing(FunctionProvider):
         async def probabilities(self, prompts, continuations):
             assert len({(system.text, user.text.partition("So sorry.")[0]) for system, user in prompts}) == 1
+            assert continuations == ["Yes", "No"]
             return np.tile(chances, (len(prompts), 1))
 
     [score] = Rubric(model := Weighing(print)).score(["So sorry."], ["I failed."])
