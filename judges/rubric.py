@@ -135,7 +135,7 @@ class Rubric(Judge):
 
     def revision(self) -> str:
         questions = _FOR_PROBABILITY if has_probabilities(self.chat) else _FOR_VERDICT
-        return digest([self.chat.describe(), _SYSTEM, questions])
+        return digest([self.chat.describe(), _SYSTEM, questions, _ROOT])
 
     def _calls(self, response: str, message: str) -> list[Call]:
         form = response_format(Verdict.model_json_schema())
