@@ -65,8 +65,11 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _settle(asking: httpx2.Client, calling: httpx2.AsyncClient, owner: int) -> None:
-    """End the calls and wait for the step in hand: a process that exits while llama.cpp computes crashes."""
+def _settle(_server: object, asking: httpx2.Client, calling: httpx2.AsyncClient, owner: int) -> None:
+    """End the calls and wait for the step in hand: a process that exits while llama.cpp computes crashes.
+
+    It holds the server. Dropped by another thread meanwhile, that would wait for this request with the GIL.
+    """
     if os.getpid() != owner:
         return
     asyncio.run_coroutine_threadsafe(calling.aclose(), background_loop())
@@ -115,7 +118,7 @@ class Runtime:
         self._sync = httpx2.Client(transport=httpx2.HTTPTransport(**transport), **client)
         self._async = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(**transport), **client)
         background_loop()  # No thread can be started at exit.
-        weakref.finalize(self, _settle, self._sync, self._async, os.getpid())
+        weakref.finalize(self, _settle, self._server, self._sync, self._async, os.getpid())
         self.properties: dict[str, Any] = self._sync.get("/props").json()
         self.context: int = self.properties["default_generation_settings"]["n_ctx"]
         """The most tokens of one call."""

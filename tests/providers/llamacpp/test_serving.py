@@ -187,6 +187,21 @@ raise SystemExit(7)"""
     assert (ended.returncode, ended.stderr) == (7, "")
 
 
+@pytest.mark.slow
+def test_a_model_that_is_dropped_during_exit_stops_only_after_the_last_request(endless):
+    (model := local(endless)).load()
+    script = f"""import xllamacpp
+from providers.llamacpp.runtime import Runtime
+class Server(xllamacpp.Server):
+    def __del__(self):
+        print("stopped")
+xllamacpp.Server = Server
+held = [Runtime({str(model._file)!r}, None, 256, 1)]
+held[0]._sync.event_hooks = dict(request=[lambda _: held.clear(), lambda _: print("asking")])"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100)
+    assert (ended.stdout.split(), ended.stderr) == (["asking", "stopped"], "")
+
+
 def test_in_a_conversation_it_does_not_repeat_its_earlier_reply(endless):
     def second_reply(question="Hi", **options):
         model = local(endless, **options)
