@@ -15,7 +15,7 @@ def _table_one(evaluation: Evaluation) -> Table:
         spread = "" if figure.std is None else f" ± {number(figure.std)}"
         rows.setdefault(figure.pipeline, [figure.pipeline]).append(number(figure.mean) + spread)
     return Table(
-        "Mean ± standard deviation over runs",
+        "Mean ± standard deviation over runs" if evaluation.runs > 1 else "Mean",
         ["pipeline", *dict.fromkeys(map(heading, evaluation.results))],
         list(rows.values()),
         f"Cases: {evaluation.cases}. Runs: {evaluation.runs}.",
@@ -76,13 +76,17 @@ def _reuse(usages: list[Usage]) -> str:
     return f" {reused:,} of {sum(usage.calls for usage in usages):,} calls were reused{cost}."
 
 
+def _cut_off(evaluation: Evaluation) -> str:
+    fate = "left out of the means" if evaluation.drop_cut_off else "scored as they were sent"
+    return f"Cut-off replies are {fate}. " * any("cut_off" in usage.outcomes for usage in evaluation.usage)
+
+
 def tables(evaluation: Evaluation) -> list[Table]:
-    cut_off = "left out of the means" if evaluation.drop_cut_off else "scored as they were sent"
     is_priced = any(usage.cost is not None for usage in evaluation.usage)
     usage = Table(
         "Outcomes, tokens and time",
         ["pipeline", "replies", "calls", "tokens in", "tokens out", "seconds a reply", *["cost"] * is_priced],
         [_usage_row(usage, is_priced) for usage in evaluation.usage],
-        f"Cut-off replies are {cut_off}. Time includes waiting behind other calls.{_reuse(evaluation.usage)}",
+        f"{_cut_off(evaluation)}Time includes waiting behind other calls.{_reuse(evaluation.usage)}",
     )
     return [_table_one(evaluation), _intervals(evaluation), usage] if evaluation.results else [usage]

@@ -20,6 +20,7 @@ from ecn_core import EcnError, InputError
 from ecn_core.intervals import clustered_mean
 from ecn_core.runs.folder import RunFolder, write_run
 from graphs import Experiment, evaluate, load_pipeline, read_cases, rescore
+from graphs.evaluation.tables import tables
 from judges import FunctionJudge
 from providers import CallError, ProviderError, get_provider
 from providers.testing import FakeProvider, Fault, FunctionProvider
@@ -116,6 +117,17 @@ def test_outcomes_are_counted_kept_out_of_means_and_not_retried(tmp_path):
     assert (result.results[0].mean, result.results[0].n, len(model.calls)) == (pytest.approx(7 / 3), 3, 6)
     [figure] = rescore(tmp_path, [WORDS], drop_cut_off=True).results
     assert (figure.mean, figure.n, figure.unscored) == (2, 2, 4)
+
+
+def test_the_tables_speak_of_cut_off_replies_and_of_a_spread_only_where_there_are_any(tmp_path):
+    model = FunctionProvider(lambda _: "Just two", faults={0: Fault("a b c", finish="length")})
+    means, _, usage = tables(run(tmp_path / "cut", model, "standard"))
+    assert (means.title, "scored as they were sent" in usage.note) == (
+        "Mean ± standard deviation over runs",
+        True,
+    )
+    means, _, usage = tables(run(tmp_path / "whole", model, "standard", runs=1))
+    assert (means.title, "Cut-off" in usage.note) == ("Mean", False)
 
 
 def test_scoring_can_fail_or_change_without_generating_again(tmp_path):
