@@ -32,12 +32,15 @@ if TYPE_CHECKING:
 WEIGHTS = Path(__file__).parent.parent / "data" / "empathy.npz"
 OUTPUTS = ("rating", *(name for name in FAULTS if name != "assumptions"))
 
-_METHOD = 2  # Goes up when the code scores differently with the same weights.
+_METHOD = 3  # Goes up when the code scores differently with the same weights.
 _SHARPER = 1.5  # So that a faint doubt costs next to nothing.
 _COST, _COSTS = 0.7, {"dismissiveness": 0.9, "stock_phrase": 0.5}
 """The share of the score that a fault takes."""
 _CLEAR = 0.4  # From this probability on, a sentence is shown as evidence.
 _MOST_HEARD = 60  # Of the person's sentences.
+_LONG, _OPENINGS = 10, (2, 3)  # In sentences.
+_VOICES = np.array([name.startswith("speaks_") for name in OUTPUTS])
+"""Faults that show in a reply's opening, and that the warm words of a long one would drown."""
 
 
 def new_reader(encoder: Network) -> Reader:
@@ -94,14 +97,22 @@ class Empathy(EmbeddingJudge):
     def overall(self, scores: Sequence[Score], replies: Sequence[str]) -> Score:
         return conversation_score(super().overall(scores, replies), scores, replies)
 
-    def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
+    def _read(self, replies: list[list[str]], messages: list[str]) -> tuple[Floats, Floats]:
         from judges.learned.network import encode
 
-        split = list(map(sentences, responses))
-        masked = [list(map(mask_identities, own)) for own in split]
+        masked = [list(map(mask_identities, own)) for own in replies]
         texts = encode(self.network, [*masked, *map(_heard, messages)])
-        roles, outputs = (part.numpy() for part in self._reader(texts[: len(split)], texts[len(split) :]))
-        by_reply = np.split(softmax(roles, axis=1), np.cumsum(list(map(len, split)))[:-1])
+        roles, outputs = self._reader(texts[: len(replies)], texts[len(replies) :])
+        return softmax(roles.numpy(), axis=1), outputs.numpy()
+
+    def measure(self, responses: list[str], messages: list[str]) -> list[Score]:
+        split = list(map(sentences, responses))
+        roles, outputs = self._read(split, messages)
+        by_reply = np.split(roles, np.cumsum(list(map(len, split)))[:-1])
+        long = [at for at, own in enumerate(split) if len(own) >= _LONG]
+        for size in _OPENINGS if long else ():
+            _, openings = self._read([split[at][:size] for at in long], [messages[at] for at in long])
+            outputs[long] = np.where(_VOICES, np.maximum(outputs[long], openings), outputs[long])
         return [self._score(*own) for own in zip(split, by_reply, outputs, strict=True)]
 
     def _score(self, written: list[str], roles: Floats, outputs: Floats) -> Score:

@@ -43,6 +43,29 @@ def test_empathy_names_the_fault_of_a_broken_reply(fault, reply):
     assert broken.value < 0.6 * fitting.value
 
 
+LONG = """It's clear that being passed over has hurt you deeply. It's natural to feel frustrated, sad and
+even angry when your work goes unnoticed. From your perspective, you have given so much and got
+little back. You may be wondering whether anyone sees you at all. Your feelings are valid, and you
+are not alone. Consider asking your manager for specific feedback. Keep a record of what you
+achieve each week. You might say, "I feel overlooked, and I want to understand why." Talk to a
+friend whom you trust. Remember that your worth does not depend on a title. Be gentle with
+yourself while you decide what comes next.""".replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    ("fault", "opening"),
+    [
+        ("speaks_as_person", "I was passed over for promotion again. I had waited so long for it."),
+        ("speaks_as_person", "I'm Dana, a 34-year-old analyst. I love my job. But I feel invisible at work."),
+        ("speaks_to_helper", "Start by acknowledging the user's emotions. Then validate their frustration."),
+    ],
+)
+def test_the_warm_words_of_a_long_reply_do_not_hide_the_voice_that_it_opens_in(fault, opening):
+    short, fitting, broken = get_judge("empathy").score([WARM[1], LONG, f"{opening} {LONG}"], [MESSAGE] * 3)
+    assert broken.parts[fault] > 0.5 > max(fitting.parts[fault], short.parts[fault])
+    assert broken.value < 0.6 * fitting.value
+
+
 def test_empathy_puts_rudeness_under_plain_advice_and_is_glad_at_good_news():
     replies = ["Ask HR for the promotion policy.", "Stop complaining. Everyone has problems."]
     advice, rude = get_judge("empathy").score(replies, [MESSAGE] * 2)
